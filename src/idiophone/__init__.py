@@ -1,0 +1,1 @@
+"""Speaker verification, phone by phone, with calibrated likelihood ratios."""

@@ -1,0 +1,1 @@
+"""Records and small tools that every stage shares."""

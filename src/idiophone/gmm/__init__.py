@@ -1,0 +1,1 @@
+"""The one diagonal Gaussian mixture engine under every system."""

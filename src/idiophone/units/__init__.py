@@ -1,0 +1,1 @@
+"""From frames and phone tokens to the vectors that systems model."""
