@@ -1,0 +1,1 @@
+"""Training of the two shipped networks. Only this folder needs torch."""
