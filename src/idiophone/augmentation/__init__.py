@@ -1,0 +1,1 @@
+"""Simulated rooms, noises, microphones and codecs, for training."""

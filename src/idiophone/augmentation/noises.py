@@ -1,0 +1,106 @@
+"""Sounds that are not one person speaking. Each is (n_samples,) float32 at 16 kHz, at any level."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import fft
+
+from idiophone.core.frames import SAMPLE_RATE
+
+LOOP_SAMPLES = 1 << 17  # longer noises repeat after this
+
+
+def random_response(n_bins: int, rng: np.random.Generator, spread_db: float, tilt_db: float = 0.0) -> np.ndarray:
+    """(n_bins,) gains from 0 Hz to Nyquist: a tilt for each octave, broad ripples and a few resonances."""
+    octaves = np.log2(np.linspace(0, SAMPLE_RATE / 2, 1025) + 60) - 10
+    n_knots = rng.integers(4, 16)
+    db = tilt_db * octaves + np.interp(octaves, np.linspace(-4, 3, n_knots), rng.normal(0, spread_db, n_knots))
+    for _ in range(rng.integers(0, 4)):
+        db += rng.normal(0, 1.5 * spread_db) * np.exp(-(((octaves - rng.uniform(-2, 3)) / rng.uniform(0.05, 0.4)) ** 2))
+    gains = (10 ** (db / 20)).astype(np.float32)
+    return gains[np.arange(n_bins) * 1024 // (n_bins - 1)]
+
+
+def envelope(n: int, rng: np.random.Generator, spread_db: float, changes_per_second: float) -> np.ndarray:
+    """(n,) a gain that wanders."""
+    n_knots = 2 + int(n / SAMPLE_RATE * changes_per_second)
+    coarse = np.interp(np.linspace(0, n_knots - 1, n // 16 + 1), np.arange(n_knots), rng.normal(0, spread_db, n_knots))
+    return np.repeat((10 ** (coarse / 20)).astype(np.float32), 16)[:n]
+
+
+def steady(n: int, rng: np.random.Generator) -> np.ndarray:
+    """Fans, hiss and traffic."""
+    n_bins = LOOP_SAMPLES // 2 + 1
+    white = rng.standard_normal(2 * n_bins, np.float32).view(np.complex64)
+    return np.resize(fft.irfft(white * random_response(n_bins, rng, 4, rng.uniform(-7, 1))), n)
+
+
+def fluctuating(n: int, rng: np.random.Generator) -> np.ndarray:
+    return steady(n, rng) * envelope(n, rng, rng.uniform(2, 9), 2 ** rng.uniform(-1, 4))
+
+
+def clatter(n: int, rng: np.random.Generator) -> np.ndarray:
+    """Knocks, keys and footsteps over a faint floor."""
+    gain = np.full(n, 0.03, np.float32)
+    for start in rng.integers(0, n, 1 + int(n / SAMPLE_RATE * rng.uniform(0.5, 5))):
+        length = min(n - start, int(2 ** rng.uniform(7, 12.5)))
+        gain[start : start + length] += rng.lognormal() * np.exp(-np.linspace(0, 6, length))
+    return steady(n, rng) * gain
+
+
+def _harmonic(n: int, rng: np.random.Generator, hz: float, timbre: np.ndarray, vibrato: float = 0.0) -> np.ndarray:
+    audible = np.arange(len(timbre)) * hz < SAMPLE_RATE / 2
+    cycle = fft.irfft(timbre * audible, 2048).astype(np.float32)
+    time = np.arange(n) / SAMPLE_RATE
+    turns = hz * (time + vibrato / 35 * np.sin(35 * time, dtype=np.float32)) + rng.random()
+    return cycle[(turns * 2048).astype(np.int64) & 2047]
+
+
+def _timbre(rng: np.random.Generator, n_harmonics: int) -> np.ndarray:
+    amplitudes = rng.lognormal(0, 0.7, n_harmonics) / np.arange(1, n_harmonics + 1) ** rng.uniform(0.3, 2)
+    return np.concatenate([[0], amplitudes * np.exp(2j * np.pi * rng.random(n_harmonics))])
+
+
+def hum(n: int, rng: np.random.Generator) -> np.ndarray:
+    """Mains and motors."""
+    buzz = _harmonic(n, rng, rng.choice([50, 60, 100, 120, rng.uniform(70, 400)]), _timbre(rng, 40))
+    return at_level(buzz, 0) + at_level(steady(n, rng), rng.uniform(-20, 0))
+
+
+def music(n: int, rng: np.random.Generator) -> np.ndarray:
+    """A few voices of notes, bowed or struck, perhaps with drums. One pure voice makes beeps."""
+    length = min(n, LOOP_SAMPLES)
+    mix, beat = np.zeros(length, np.float32), int(rng.uniform(0.08, 0.4) * SAMPLE_RATE)
+    for _ in range(rng.integers(1, 5)):
+        timbre, lowest = _timbre(rng, rng.choice([1, 5, 20, 60])), 2 ** rng.uniform(5.8, 10)
+        decay, vibrato, start = rng.choice([0, 2, 6]), rng.choice([0, 0, 0.015]), 0
+        while start < length:
+            size = min(length - start, beat * rng.integers(1, 5))
+            ramp = np.arange(size, dtype=np.float32)
+            shape = np.exp(-decay / size * ramp) * np.minimum(1, np.minimum(ramp + 1, size - ramp) / 160)
+            if start == 0 or rng.random() < 0.85:
+                note = _harmonic(size, rng, lowest * 2 ** (rng.integers(0, 15) / 12), timbre, vibrato)
+                mix[start : start + size] += note * shape
+            start += size
+    if rng.random() < 0.4:
+        mix = at_level(mix, 0) + at_level(clatter(length, rng), rng.uniform(-12, 0))
+    return np.resize(mix, n)
+
+
+def babble(n: int, rng: np.random.Generator, voices: Sequence[np.ndarray]) -> np.ndarray:
+    """Several of `voices` at once."""
+    chosen = [voices[index] for index in rng.integers(0, len(voices), rng.integers(3, 8))]
+    return np.sum([np.resize(np.roll(at_level(voice, 0), rng.integers(len(voice))), n) for voice in chosen], axis=0)
+
+
+def at_level(samples: np.ndarray, db: float) -> np.ndarray:
+    """`samples` scaled to an RMS of `db` decibels."""
+    return samples * np.float32(10 ** (db / 20) / max(np.sqrt(np.mean(np.square(samples))), 1e-12))
+
+
+def random_noise(n: int, rng: np.random.Generator, voices: Sequence[np.ndarray] = ()) -> np.ndarray:
+    """One of the noises, with babble among them if there are `voices`."""
+    if voices and rng.random() < 0.2:
+        return babble(n, rng, voices)
+    kinds = (steady, steady, steady, fluctuating, fluctuating, clatter, hum, music)
+    return kinds[rng.integers(len(kinds))](n, rng)

@@ -1,0 +1,65 @@
+"""The one spectrogram that the networks and the default cepstra share."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+from idiophone.features.htk import Filterbank, mel_energies
+
+Band = Literal["wide", "narrow"]
+BANDS: tuple[Band, ...] = ("wide", "narrow")
+BANK = Filterbank(n_channels=64, low_hz=40, high_hz=7600, power=True)
+N_NARROW_CHANNELS = int((BANK.corners_hz()[2:] <= 3800).sum())
+MEAN_ENERGY = 1e9  # far above HTK's floor, which then touches digital silence alone
+
+LEVEL_STEP = 20  # frames between updates of the running level
+LEVEL_REACH = 15  # steps either side: 6 s in all
+DEAD_CHANNEL = 1e-3  # of the mean magnitude; keeps an empty channel from being amplified
+FLOOR = 0.02  # of a channel's running level; hides how quiet the pauses are
+NETWORK_BLOCK = 2000  # frames; a multiple of LEVEL_STEP and of the networks' strides
+
+
+def spectrogram(samples: np.ndarray) -> np.ndarray:
+    """(n_frames, 64) mel energies from 16 kHz samples, scaled so that gain makes no difference."""
+    energies = mel_energies(samples, BANK)
+    if total := energies.sum(dtype=np.float64):
+        energies *= np.float32(MEAN_ENERGY * energies.size / total)
+    return energies
+
+
+def network_blocks(energies: np.ndarray, band: Band, context: int = 0) -> Iterator[tuple[np.ndarray, slice]]:
+    """The networks' input, a block at a time: the log of each channel's magnitude over its running level.
+
+    Dividing by the level removes gain and any steady filter. Yields (n, 64) with up to `context` frames either
+    side, and the rows of it that are the block itself. A narrow band has zeros above 3.8 kHz.
+    """
+    n_frames, n_used = len(energies), N_NARROW_CHANNELS if band == "narrow" else BANK.n_channels
+    if not n_frames:
+        return
+    inverse_levels = 1 / _running_levels(energies[:, :n_used])
+    for start in range(0, n_frames, NETWORK_BLOCK):
+        first, end = max(0, start - context), min(n_frames, start + NETWORK_BLOCK + context)
+        relative = np.sqrt(energies[first:end, :n_used])
+        relative *= inverse_levels[np.arange(first, end) // LEVEL_STEP]
+        relative += FLOOR
+        block = np.zeros((end - first, BANK.n_channels), np.float32)
+        np.log(relative, out=block[:, :n_used])
+        yield block, slice(start - first, min(n_frames, start + NETWORK_BLOCK) - first)
+
+
+def _running_levels(energies: np.ndarray) -> np.ndarray:
+    """(n_steps, n_channels) mean magnitudes. Loud frames dominate these, so pauses barely change their shape."""
+    sums = []
+    for start in range(0, len(energies), NETWORK_BLOCK):
+        block = np.sqrt(energies[start : start + NETWORK_BLOCK])
+        whole = len(block) // LEVEL_STEP * LEVEL_STEP
+        sums.append(block[:whole].reshape(-1, LEVEL_STEP, block.shape[1]).sum(axis=1))
+        if whole < len(block):
+            sums.append(block[whole:].sum(axis=0, keepdims=True))
+    totals = np.concatenate([np.zeros((1, energies.shape[1])), *sums]).cumsum(axis=0)
+    n_steps, width = len(totals) - 1, 2 * LEVEL_REACH + 1
+    first = np.clip(np.arange(n_steps) - LEVEL_REACH, 0, max(0, n_steps - width))
+    end = np.minimum(first + width, n_steps)
+    levels = (totals[end] - totals[first]) / (np.minimum(end * LEVEL_STEP, len(energies)) - first * LEVEL_STEP)[:, None]
+    return (levels + DEAD_CHANNEL * levels.mean(axis=1, keepdims=True) + 1).astype(np.float32)
