@@ -46,7 +46,7 @@ def rank(scores: ArrayLike, targets: ArrayLike) -> tuple[Side, Side]:
     same, different = np.flatnonzero(labels), np.flatnonzero(labels == 0)
     if not len(same) or not len(different):
         raise InputError(
-            f"measuring needs both kinds of trial, but there are {len(same)} target and {len(different)} non-target trials"
+            f"measuring needs both kinds of trial, not {len(same)} target and {len(different)} non-target trials"
         )
     same, different = same[np.argsort(values[same])], different[np.argsort(values[different])]
     return Side(values[same], same, 1), Side(values[different], different, -1)

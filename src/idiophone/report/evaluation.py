@@ -1,0 +1,82 @@
+"""The measures of a set of scores as a table, as JSON and as a page."""
+
+import json
+import math
+from dataclasses import asdict
+
+from numpy.typing import ArrayLike
+
+from idiophone.core.files import PathLike
+from idiophone.measures.curves import det_curve, ece_curves, tippett_curves
+from idiophone.measures.detection import Measures
+from idiophone.measures.elub import elub_bounds
+
+
+def measure_rows(measures: Measures) -> list[tuple[str, str, str]]:
+    """The name, value and meaning of each figure."""
+    costs = measures.costs
+    return [
+        ("Target trials", f"{measures.n_targets:,}", "the same speaker"),
+        ("Non-target trials", f"{measures.n_nontargets:,}", "different speakers"),
+        ("EER", f"{measures.eer:.2%}", "misses equal false accepts, on the ROC convex hull"),
+        (
+            "Minimum DCF",
+            f"{measures.min_dcf:.4f}",
+            f"Cmiss {costs.miss:g}, Cfa {costs.false_accept:g}, Ptarget {costs.target_prior:g}; "
+            f"{measures.unnormalised_min_dcf:.4g} unnormalised",
+        ),
+        (
+            "Actual DCF",
+            f"{measures.actual_dcf:.4f}",
+            f"accepting from a score of {costs.threshold:.2f}; {measures.unnormalised_actual_dcf:.4g} unnormalised",
+        ),
+        ("Cllr", f"{measures.cllr:.4f}", "bits lost by trusting the ratios; ignoring them loses 1"),
+        ("Minimum Cllr", f"{measures.min_cllr:.4f}", "the same after the best possible calibration"),
+        ("Misleading targets", f"{measures.misleading_targets:.2%}", "the same speaker, but a ratio below 1"),
+        ("Misleading non-targets", f"{measures.misleading_nontargets:.2%}", "different speakers, but a ratio above 1"),
+    ]
+
+
+def calibration_warning(measures: Measures) -> str | None:
+    """What to tell someone whose scores are plainly not likelihood ratios."""
+    if measures.cllr - measures.min_cllr < 0.25:
+        return None
+    return (
+        "These scores do not behave as calibrated natural-log likelihood ratios. "
+        "Of the figures, only EER, minimum DCF and minimum Cllr do not depend on that."
+    )
+
+
+def measures_text(measures: Measures) -> str:
+    return "\n".join(f"{name:<22} {value:>10}  {meaning}" for name, value, meaning in measure_rows(measures))
+
+
+def measures_json(measures: Measures) -> str:
+    """Rates are fractions. JSON has no infinity, so an infinite Cllr is null."""
+    figures = asdict(measures) | {
+        "cllr": measures.cllr if math.isfinite(measures.cllr) else None,
+        "unnormalised_min_dcf": measures.unnormalised_min_dcf,
+        "unnormalised_actual_dcf": measures.unnormalised_actual_dcf,
+    }
+    return json.dumps(figures, indent=2, allow_nan=False)
+
+
+def write_evaluation(
+    path: PathLike, measures: Measures, scores: ArrayLike, targets: ArrayLike, *, scores_name: str, key_name: str
+) -> None:
+    """Write a page with the `measures` of (n_trials,) scores, their bounds, and their DET, Tippett and ECE plots."""
+    from idiophone.report import page, plots  # only a page pays for importing matplotlib and jinja2
+
+    lower, upper = (bound / math.log(10) for bound in elub_bounds(scores, targets))
+    page.write_page(
+        "evaluation.html",
+        path,
+        scores_name=scores_name,
+        key_name=key_name,
+        rows=measure_rows(measures),
+        warning=calibration_warning(measures),
+        log10_bounds=(lower, upper),
+        det=plots.det_plot({"Scores": det_curve(scores, targets)}),
+        tippett=plots.tippett_plot(tippett_curves(scores, targets), (lower, upper)),
+        ece=plots.ece_plot(ece_curves(scores, targets)),
+    )
