@@ -13,8 +13,9 @@ from idiophone.core.errors import InputError
 
 BLOCK_DENSITIES = 2**17  # a block's densities stay in a core's own cache
 MOST_BLOCK_FRAMES = 1024  # float32 adds up one block only, and float64 adds up the blocks
-SPARSE_FROM_COMPONENTS = 257  # smaller mixtures never pay for importing numba
+SPARSE_FROM_COMPONENTS = 64  # smaller mixtures are as quick without numba, and never import it
 FLOAT32_REACH = 2e4  # squared deviations from the centre to a mean, past which float32 densities lose 0.01 nat
+FURTHEST_FRAME = 1e12  # from the centre; beyond it a float32 density can overflow
 LOWEST_EXPONENT = -40.0  # far below rounding, and clear of the denormal numbers that slow some processors
 
 
@@ -69,6 +70,12 @@ class Mixture:
         packed = np.column_stack([offsets * precisions, -0.5 * precisions, constants])
         return packed.astype(np.float32) if reach.max() < FLOAT32_REACH else packed
 
+    @cached_property
+    def _panels(self) -> np.ndarray:
+        from idiophone.gmm.sparse import to_panels
+
+        return to_panels(self.packed)
+
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
@@ -87,20 +94,20 @@ class Statistics:
         return Statistics(self.counts + other.counts, self.sums + other.sums, squares, log_likelihood)
 
 
-def expanded_blocks(mixture: Mixture, frames: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+def expanded_blocks(mixture: Mixture, frames: np.ndarray, size: int = 0) -> Iterator[tuple[slice, np.ndarray]]:
     """Yield each block's rows and its centred `[x, x², 1]`, (n_block_frames, 2 * n_features + 1), in one buffer."""
     n_features = mixture.n_features
     if frames.ndim != 2 or frames.shape[1] != n_features:
         raise InputError(f"the mixture needs frames of shape (n_frames, {n_features}), not {frames.shape}")
-    size = min(max(BLOCK_DENSITIES // mixture.n_components, 128), MOST_BLOCK_FRAMES)
+    size = size or min(max(BLOCK_DENSITIES // mixture.n_components, 128), MOST_BLOCK_FRAMES)
     buffer = np.empty((min(size, len(frames)), 2 * n_features + 1), mixture.packed.dtype)
     buffer[:, -1] = 1
     centre = mixture.centre.astype(buffer.dtype, copy=False)
     for start in range(0, len(frames), size):
         rows = slice(start, start + size)
         centred = frames[rows] - centre
-        if not np.isfinite(centred).all():
-            raise InputError("the frames hold NaN or infinite values")
+        if not np.abs(centred).max() < FURTHEST_FRAME:
+            raise InputError("the frames hold NaN, infinite or absurdly large values")
         expanded = buffer[: len(centred)]
         expanded[:, :n_features] = centred
         expanded[:, n_features:-1] = centred * centred
@@ -145,7 +152,14 @@ def accumulate(
         weights = np.ones(len(frames), np.float32)
     elif weights.shape != (len(frames),) or not (np.isfinite(weights) & (weights >= 0)).all():
         raise InputError(f"{len(frames)} frames need as many finite weights of 0 or more")
-    moments, log_likelihood = _dense_moments(mixture, frames, weights, squares)
+    if mixture.n_components >= SPARSE_FROM_COMPONENTS and mixture.packed.dtype == np.float32:
+        from idiophone.gmm.sparse import sparse_moments
+
+        blocks = expanded_blocks(mixture, frames, MOST_BLOCK_FRAMES)
+        moments, log_likelihood = sparse_moments(mixture._panels, blocks, weights)
+        moments = moments[: mixture.n_components]
+    else:
+        moments, log_likelihood = _dense_moments(mixture, frames, weights, squares)
 
     n_features, centre = mixture.n_features, mixture.centre.astype(np.float64)
     counts, centred_sums = moments[:, -1].copy(), moments[:, :n_features]
