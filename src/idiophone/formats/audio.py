@@ -1,19 +1,244 @@
-"""Audio in, through FFmpeg's decoders."""
+"""Audio in: one channel and the chosen spans of a file or an array, at 16 kHz."""
 
-import av
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Generic, TypeVar
+
 import numpy as np
+from numpy.typing import ArrayLike
 
+from idiophone.core.errors import InputError
+from idiophone.core.files import PathLike
 from idiophone.core.frames import SAMPLE_RATE
 from idiophone.core.recording import Audio, Recording
+from idiophone.formats.channels import LEVELS_PER_SECOND, sole_talker_channel
+from idiophone.formats.decoding import MAX_CHANNELS, MAX_HOURS, Sound, open_sound, sliced_sound
+from idiophone.formats.selection import OVERSHOOT_SECONDS, check_spans, describe, parse_recording
+
+MAX_PEAK = 8.0  # lossy codecs overshoot full scale a little; far beyond it, the samples are on an integer scale
+
+T = TypeVar("T")
 
 
-def read_audio(recording: Recording) -> Audio:
-    resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE)
-    with av.open(str(recording.path)) as container:
-        stream = container.streams.audio[0]
-        frames = [*container.decode(stream), None]
-        samples = np.concatenate([out.to_ndarray()[0] for frame in frames for out in resampler.resample(frame)])
-        rate = stream.rate
-    if recording.spans:
-        samples = np.concatenate([samples[round(a * SAMPLE_RATE) : round(b * SAMPLE_RATE)] for a, b in recording.spans])
-    return Audio(samples, str(recording.path), rate, recording.spans)
+def read_audio(source: PathLike | Recording) -> Audio:
+    """Decode a recording, or a path with an optional selection such as `call.sph#channel=2`."""
+    return _only(read_audios([parse_recording(source)]))
+
+
+def read_audios(recordings: Iterable[Recording]) -> Iterator[Audio | InputError]:
+    """Yield each recording's audio, or why it has none, in order. Neighbours from one file share its decoding."""
+    for path, neighbours in groupby(recordings, lambda recording: recording.path):
+        fix = f'add "#channel=1" or "#channel=2" to the name, as in "{path}#channel=1", or give a manifest a channel column'
+        yield from _read(partial(open_sound, Path(path)), list(neighbours), fix)
+
+
+def audio_from_array(samples: ArrayLike, rate: float, *, name: str = "array", channel: int | None = None) -> Audio:
+    """Audio from integers or floats, shaped (n_samples,), (n_samples, n_channels) or (n_channels, n_samples).
+
+    `rate` is in Hz, and `channel` counts from 1.
+    """
+    recording = Recording(name, Path(name), channel=channel)
+    results = _read(lambda: nullcontext(_array_sound(samples, rate)), [recording], "pass channel=1 or channel=2")
+    return replace(_only(results), name=name)
+
+
+def _only(results: Iterator[Audio | InputError]) -> Audio:
+    (result,) = results
+    if isinstance(result, InputError):
+        raise result
+    return result
+
+
+def _array_sound(samples: ArrayLike, rate: float) -> Sound:
+    try:
+        array, whole_rate = np.asarray(samples), round(float(rate))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"needs an array of samples and a rate in Hz: {error}") from error
+    if array.dtype.kind not in "iuf":
+        raise InputError(f"must hold integers or floats, not {array.dtype}")
+    if array.size == 0:
+        raise InputError("is empty")
+    table = np.atleast_2d(array.squeeze())
+    table = table.T if len(table) < table.shape[1] else table
+    if table.ndim > 2 or table.shape[1] > MAX_CHANNELS:
+        raise InputError(f"has shape {array.shape}, which is not samples by at most {MAX_CHANNELS} channels")
+    # Wide integers seldom fill their type: they hold 16- or 24-bit values, so their peak sets the scale.
+    dtype = np.float32 if array.dtype.kind == "i" and array.itemsize > 2 else array.dtype
+    return sliced_sound(whole_rate, table.shape[1], len(table), lambda at, n: table[at : at + n].astype(dtype))
+
+
+class _Piece(Generic[T]):
+    """Takes one recording's spans from the blocks as they pass."""
+
+    def __init__(self, recording: Recording, sound: Sound) -> None:
+        self.recording, self.rate = recording, sound.rate
+        check_spans(recording.spans)
+        spans = recording.spans or ((0.0, math.inf),)
+        self.remaining = deque((round(a * self.rate), round(min(b * self.rate, 2**62))) for a, b in spans)
+        self.n_taken = 0
+        if sound.n_samples is not None:
+            self._check_length(sum(max(0, min(end, sound.n_samples) - start) for start, end in self.remaining))
+
+    def _check_length(self, n_samples: int) -> None:
+        if n_samples > MAX_HOURS * 3600 * self.rate:
+            raise InputError(f'is longer than {MAX_HOURS} hours; choose a part, as in "#start=0,end=3600"')
+
+    def take(self, position: int, block: np.ndarray) -> None:
+        while self.remaining and self.remaining[0][0] < position + len(block):
+            start, end = self.remaining[0]
+            part = block[max(start - position, 0) : end - position]
+            self.n_taken += len(part)
+            self._check_length(self.n_taken)
+            if len(part):
+                self.add(part)
+            if end > position + len(block):
+                break
+            self.remaining.popleft()
+
+    def close(self, file_seconds: float) -> T:
+        if self.remaining and self.recording.spans:
+            start, end = self.recording.spans[-1]
+            if (needed := start if end == math.inf else end) > file_seconds + OVERSHOOT_SECONDS:
+                raise InputError(f"the file ends at {file_seconds:.2f} s, but the selection reaches {needed:g} s")
+        if self.n_taken == 0:
+            raise InputError("holds no sound")
+        return self.result()
+
+    def add(self, part: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def result(self) -> T:
+        raise NotImplementedError
+
+
+class _ChannelChoice(_Piece[int | None]):
+    """Keeps only the channels' levels, so that a long stereo file is never held twice over."""
+
+    def __init__(self, recording: Recording, sound: Sound) -> None:
+        super().__init__(recording, sound)
+        self.levels = [np.empty((0, sound.n_channels))]
+        self.leftover = np.empty((sound.n_channels, 0))
+
+    def add(self, part: np.ndarray) -> None:
+        _finite_peak(part)
+        step = self.rate // LEVELS_PER_SECOND
+        samples = np.hstack([self.leftover, np.ascontiguousarray(part.T)])
+        n_steps = samples.shape[1] // step
+        self.levels.append(samples[:, : n_steps * step].reshape(len(samples), n_steps, step).std(axis=2).T)
+        self.leftover = samples[:, n_steps * step :].copy()
+
+    def result(self) -> int | None:
+        return sole_talker_channel(np.concatenate(self.levels))
+
+
+class _Samples(_Piece[Audio]):
+    """Resamples after cutting, so that nothing outside the spans reaches the result."""
+
+    def __init__(self, recording: Recording, sound: Sound, channel: int) -> None:
+        super().__init__(recording, sound)
+        if not 0 <= channel < sound.n_channels:
+            raise InputError(f"has no channel {channel + 1}: it has {sound.n_channels}, counted from 1")
+        self.channel = channel
+        self.output = bytearray()  # grows in place, where joining a list of arrays would double the peak memory
+        self.resampler = None
+        if self.rate != SAMPLE_RATE:
+            import av
+
+            self.resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE)
+
+    def add(self, part: np.ndarray) -> None:
+        self._resample(np.ascontiguousarray(part[:, self.channel]))
+
+    def _resample(self, samples: np.ndarray | None) -> None:
+        if self.resampler is None:
+            self.output += b"" if samples is None else samples.data
+            return
+        import av
+
+        frame = None  # which flushes the filter
+        if samples is not None:
+            frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+            frame.sample_rate = self.rate
+        for resampled in self.resampler.resample(frame):
+            self.output += resampled.to_ndarray().data
+
+    def result(self) -> Audio:
+        self._resample(None)
+        samples = np.frombuffer(self.output, np.float32)
+        if (peak := _finite_peak(samples)) > MAX_PEAK:
+            samples *= next((2.0**-bits for bits in (15, 23, 31) if peak <= 2**bits), 1 / peak)
+        return Audio(samples, describe(self.recording), self.rate, self.recording.spans)
+
+
+def _finite_peak(samples: np.ndarray) -> float:
+    peak = max(float(samples.max(initial=0)), -float(samples.min(initial=0)))
+    if not math.isfinite(peak):
+        raise InputError("has samples that are not finite numbers (NaN or infinity)")
+    return peak
+
+
+def _read(
+    opener: Callable[[], AbstractContextManager[Sound]], recordings: Sequence[Recording], stereo_fix: str
+) -> Iterator[Audio | InputError]:
+    """One pass over the sound, after a first one if a channel must be chosen."""
+    chosen: dict[Recording, int | InputError | None] = {}
+
+    def start(recording: Recording, sound: Sound) -> _Samples:
+        channel = chosen.get(recording, 0) if recording.channel is None else recording.channel - 1
+        if channel is None:
+            raise InputError(f"its channels carry different speakers, so choose one: {stereo_fix}")
+        if isinstance(channel, InputError):
+            raise channel
+        return _Samples(recording, sound, channel)
+
+    n_done = 0
+    try:
+        with opener() as sound:
+            undecided = [recording for recording in recordings if recording.channel is None]
+            if sound.n_channels > 1 and undecided:
+                with opener() as first_pass:
+                    chosen.update(zip(undecided, _cut(first_pass, undecided, _ChannelChoice), strict=True))
+            for result in _cut(sound, recordings, start):
+                yield _named(result, recordings[n_done]) if isinstance(result, InputError) else result
+                n_done += 1
+    except InputError as error:
+        yield from (_named(error, recording) for recording in recordings[n_done:])
+
+
+def _named(error: InputError, recording: Recording) -> InputError:
+    return InputError(f"{describe(recording)}: {error}")
+
+
+def _attempt(action: Callable[..., T], *arguments: object) -> T | InputError:
+    try:
+        return action(*arguments)
+    except InputError as error:
+        return error
+
+
+def _cut(
+    sound: Sound, recordings: Sequence[Recording], start: Callable[[Recording, Sound], _Piece[T]]
+) -> Iterator[T | InputError]:
+    """Yield each recording's result once its last sample has passed, and decode no further than is needed."""
+    pieces = deque(_attempt(start, recording, sound) for recording in recordings)
+    blocks = sound.blocks(min((piece.remaining[0][0] for piece in pieces if isinstance(piece, _Piece)), default=0))
+    seconds = (sound.n_samples or 0) / sound.rate
+    ended = False
+    while pieces:
+        head = pieces[0]
+        if ended or isinstance(head, InputError) or not head.remaining:
+            pieces.popleft()
+            yield head if isinstance(head, InputError) else _attempt(head.close, seconds)
+        elif (block := _attempt(next, blocks, None)) is None:
+            ended = True
+        elif isinstance(block, InputError):  # pieces that lie before the damage are still good
+            pieces = deque(block if isinstance(piece, _Piece) and piece.remaining else piece for piece in pieces)
+        else:
+            seconds = (block[0] + len(block[1])) / sound.rate
+            pieces = deque((isinstance(piece, _Piece) and _attempt(piece.take, *block)) or piece for piece in pieces)

@@ -1,0 +1,90 @@
+"""A corpus from whatever describes it: a manifest, a Kaldi data folder, LibriSpeech, or a folder of speaker folders."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from idiophone.core.errors import InputError
+from idiophone.core.files import PathLike
+from idiophone.core.recording import Recording
+from idiophone.formats.kaldi import read_kaldi_folder
+from idiophone.formats.manifest import read_manifest, write_manifest
+from idiophone.formats.text import numbered_lines, read_text
+
+__all__ = ["AUDIO_SUFFIXES", "read_corpus", "write_manifest"]
+
+AUDIO_SUFFIXES = frozenset(
+    ".3gp .3gpp .aac .aif .aifc .aiff .amr .au .avi .awb .caf .flac .gsm .m4a .m4b .mka .mkv .mov .mp2 .mp3 .mp4 .nist "  # noqa: SIM905
+    ".oga .ogg .opus .sph .spx .w64 .wav .webm .wma .wmv .wv .wv1 .wv2".split()
+)
+
+
+def read_corpus(path: PathLike) -> list[Recording]:
+    """The recordings of a corpus, with distinct ids. No audio is opened, so a bad file fails only its own row later."""
+    path = Path(path)
+    if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises for a name that is too long
+        recordings = read_kaldi_folder(path.parent) if path.name == "wav.scp" and path.exists() else read_manifest(path)
+    elif (path / "wav.scp").is_file():
+        recordings = read_kaldi_folder(path)
+    else:
+        files = list(_audio_files(path))
+        is_librispeech = all(_is_librispeech(file.absolute()) for file in files)
+        recordings = _read_librispeech(files) if is_librispeech else _read_speaker_folders(path, files)
+    if not recordings:
+        raise InputError(f"{path}: holds no recordings")
+    return recordings
+
+
+def _audio_files(root: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: cannot be read: {error.strerror}")
+
+    seen = set()
+    for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:  # a link back to a folder above
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MACOSX")))
+        files = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+        yield from (file for file in files if file.suffix.lower() in AUDIO_SUFFIXES)
+
+
+def _is_librispeech(file: Path) -> bool:
+    name = re.fullmatch(r"(\d+)-(\d+)-\d+", file.stem)
+    return name is not None and name.groups() == file.parts[-3:-1]
+
+
+def _read_librispeech(files: list[Path]) -> list[Recording]:
+    chapters = {file.absolute().parent for file in files}
+    sexes, texts = {}, {}
+    for table in {folder / "SPEAKERS.TXT" for chapter in chapters for folder in chapter.parents[:3]}:
+        if table.is_file():
+            sexes |= dict(re.findall(r"(?m)^(\d+) *\| *([FM]) *\|", read_text(table)))
+    for chapter in chapters:
+        if (transcript := chapter / f"{chapter.parent.name}-{chapter.name}.trans.txt").is_file():
+            texts |= dict(line.partition(" ")[::2] for _, line in numbered_lines(read_text(transcript)))
+    recordings: dict[str, Recording] = {}
+    for file in files:
+        speaker, session, _ = file.stem.split("-")
+        sex = sexes.get(speaker, "").lower() or None
+        # An utterance can be there twice: as FLAC and as WAV, or in a subset and in the set it was drawn from.
+        recordings.setdefault(file.stem, Recording(file.stem, file, speaker, session, sex, text=texts.get(file.stem)))
+    return list(recordings.values())
+
+
+def _read_speaker_folders(root: Path, files: list[Path]) -> list[Recording]:
+    """Ids are paths under `root`, without the extension unless two files differ only in that."""
+    names = [file.relative_to(root) for file in files]
+    uses = Counter(name.with_suffix("") for name in names)
+    return [
+        Recording(
+            id=(name if uses[name.with_suffix("")] > 1 else name.with_suffix("")).as_posix(),
+            path=root / name,
+            speaker=name.parts[0] if len(name.parts) > 1 else None,
+            session=name.parts[1] if len(name.parts) > 2 else name.stem,
+        )
+        for name in names
+    ]

@@ -1,0 +1,94 @@
+"""What every reader of a text file needs: its characters, its lines, its numbers, and errors that say where."""
+
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache, wraps
+from pathlib import Path
+from typing import TypeVar
+
+from idiophone.core.errors import InputError
+from idiophone.core.files import PathLike
+
+MAX_FILE_BYTES = 4 << 30
+MAX_SECONDS = 1e7
+NUMBER = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
+
+T = TypeVar("T")
+
+
+def read_bytes(path: PathLike) -> bytes:
+    try:
+        if Path(path).stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path}: is larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
+        return Path(path).read_bytes()
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror or error}") from error
+
+
+def read_text(path: PathLike) -> str:
+    """A file in UTF-8, UTF-16 with a byte-order mark, or Windows-1252, with every line ending as a line feed."""
+    from bs4.dammit import UnicodeDammit
+
+    text = UnicodeDammit(read_bytes(path), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if "\0" in text:
+        raise InputError(f"{path}: is not a text file; if it is a spreadsheet or a document, save it as UTF-8 text")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each stripped line that is neither empty nor a comment, with its number."""
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if line and not line.startswith(("# ", ";;")) and line != "#":
+            yield number, line
+
+
+@contextmanager
+def located(where: object, line: int | None = None) -> Iterator[None]:
+    """Put a file, and a line of it, in front of any input error from the block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}, line {line}: {error}" if line else f"{where}: {error}") from None
+
+
+def parse_seconds(value: str, what: str = "time") -> float:
+    """Seconds, written as 75.5, 75,5, 75.5s, 1:15.5 or 0:01:15.5."""
+    parts = re.fullmatch(rf"(?:(?:(\d{{1,4}}):)?(\d{{1,6}}):(?=[0-5]\d(?!\d)))?({NUMBER}) ?s?", value.strip()[:99])
+    if parts:
+        seconds = 3600 * int(parts[1] or 0) + 60 * int(parts[2] or 0) + float(parts[3].replace(",", "."))
+        if abs(seconds) <= MAX_SECONDS:
+            return seconds
+    raise InputError(f"{what} {quoted(value)} is not a time; write seconds, such as 75.5, or 1:15.5")
+
+
+def quoted(value: str) -> str:
+    """A value from a file, safe and short enough for a message."""
+    return repr(value if len(value) <= 80 else value[:77] + "...")
+
+
+def some(names: Iterable[str], total: int | None = None, limit: int = 10) -> str:
+    """The first few names, and how many more there are."""
+    listed = list(names)
+    n_more = (total or len(listed)) - len(listed[:limit])
+    return ", ".join(map(quoted, listed[:limit])) + (f" and {n_more:,} more" if n_more else "")
+
+
+def cached_by_file(read: Callable[[Path], T]) -> Callable[[PathLike], T]:
+    """Remember the last few files read, until they change: one CTM, MLF or RTTM file may serve a whole corpus."""
+    remembered = lru_cache(4)(lambda path, *_: read(path))
+    lock = threading.Lock()
+
+    @wraps(read)
+    def cached(path: PathLike) -> T:
+        try:
+            status = Path(path).stat()
+        except OSError:
+            return read(Path(path))  # which names the cause
+        with lock:
+            return remembered(Path(path), status.st_ino, status.st_mtime_ns, status.st_size)
+
+    return cached

@@ -1,0 +1,128 @@
+"""Praat TextGrid files."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from idiophone.core.errors import InputError
+from idiophone.core.files import PathLike, write_atomically
+from idiophone.formats.text import NUMBER, located, parse_seconds, quoted, read_text
+
+Interval = tuple[float, float, str]  # start and end in seconds, and a label
+
+# Long and short files hold the same strings and numbers in the same order; all else, such as `xmin =`, is comment.
+_TOKEN = re.compile(r'"((?:[^"]|"")*+)"|![^\n]*|\[[^\]\n]{0,20}\]|([^\s"=\[]+)')
+_NUMBER = re.compile(NUMBER)
+
+
+@dataclass(frozen=True)
+class Tier:
+    name: str
+    intervals: tuple[Interval, ...]  # empty labels included; a point starts and ends at its time
+    holds_points: bool = False
+
+
+def is_textgrid(text: str) -> bool:
+    return "ooTextFile" in text[:200]
+
+
+def read_textgrid(path: PathLike) -> list[Tier]:
+    """The tiers of a long or short TextGrid, in order. Names may repeat."""
+    text = read_text(path)
+    with located(path):
+        return parse_textgrid(text)
+
+
+def parse_textgrid(text: str) -> list[Tier]:
+    if not is_textgrid(text) or '"TextGrid"' not in text[:200]:
+        raise InputError("is not a TextGrid; in Praat, use Save as text file")
+    values = _Values(text)
+    _ = values.string(), values.string(), values.time(), values.time()
+    tiers = [] if "<absent>" in text[:300] else [_parse_tier(values) for _ in range(values.count())]
+    if extra := next(values.tokens, None):
+        raise values.error(extra, "the end of the file")
+    return tiers
+
+
+class _Values:
+    def __init__(self, text: str) -> None:
+        self.tokens: Iterator[re.Match[str]] = (
+            token for token in _TOKEN.finditer(text) if token[1] is not None or _NUMBER.fullmatch((token[2] or "")[:99])
+        )
+
+    def error(self, token: re.Match[str], expected: str) -> InputError:
+        line = token.string.count("\n", 0, token.start()) + 1
+        return InputError(
+            f"line {line} has {quoted(token[0])} where {expected} should be; is a count or a quote wrong?"
+        )
+
+    def _next(self, group: int, expected: str, pattern: str | None = None) -> str:
+        token = next(self.tokens, None)
+        if token is None:
+            raise InputError(f"is cut short: it ends where {expected} should be")
+        if token[group] is None or (pattern and not re.fullmatch(pattern, token[group])):
+            raise self.error(token, expected)
+        return token[group]
+
+    def string(self) -> str:
+        return self._next(1, "a text in quotes").replace('""', '"')
+
+    def time(self) -> float:
+        return parse_seconds(self._next(2, "a time"))
+
+    def count(self) -> int:
+        return int(self._next(2, "a count", r"\d{1,9}"))
+
+    def tier_class(self) -> str:
+        return self._next(1, "the next tier", "IntervalTier|TextTier")
+
+
+def _parse_tier(values: _Values) -> Tier:
+    holds_points = values.tier_class() == "TextTier"
+    name, _, _ = values.string(), values.time(), values.time()
+    intervals = []
+    for _ in range(values.count()):
+        start = values.time()
+        intervals.append((start, start if holds_points else values.time(), values.string()))
+    return Tier(name, tuple(intervals), holds_points)
+
+
+def split_tier_name(name: str) -> tuple[str, str]:
+    """Whose a tier is and whether it holds "phones" or "words": "Ann - phones" gives ("Ann", "phones").
+
+    Either may be empty.
+    """
+    phones, words = r"phones?|phonemes?|phon|segments?|mau", r"words?|ort|ort-mau"
+    parts = re.fullmatch(rf"(?:(.*?)[ _:-]{{1,3}})??(?:({phones})|{words})", name.strip(), re.IGNORECASE)
+    return (parts[1] or "", "phones" if parts[2] else "words") if parts else (name.strip(), "")
+
+
+def write_textgrid(path: PathLike, tiers: Mapping[str, Sequence[Interval]], seconds: float) -> None:
+    """Write interval tiers from 0 to `seconds` in the long form. Gaps become intervals with an empty label."""
+    seconds = round(max([seconds, *(intervals[-1][1] for intervals in tiers.values() if intervals)]), 6)
+    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", "xmin = 0", f"xmax = {seconds:.6f}"]
+    lines += ["tiers? <exists>", f"size = {len(tiers)}", "item []:"]
+    for place, (name, intervals) in enumerate(tiers.items(), 1):
+        filled = _fill_gaps(intervals, seconds)
+        fields = ['class = "IntervalTier"', f"name = {_praat_string(name)}", "xmin = 0", f"xmax = {seconds:.6f}"]
+        fields.append(f"intervals: size = {len(filled)}")
+        for number, (start, end, label) in enumerate(filled, 1):
+            fields += [f"intervals [{number}]:", f"    xmin = {start:.6f}", f"    xmax = {end:.6f}"]
+            fields.append(f"    text = {_praat_string(label)}")
+        lines += [f"    item [{place}]:", *(f"        {field}" for field in fields)]
+    write_atomically(path, "\n".join(lines) + "\n")
+
+
+def _fill_gaps(intervals: Sequence[Interval], seconds: float) -> list[Interval]:
+    filled: list[Interval] = []
+    reached = 0.0
+    for start, end, label in intervals:
+        start, end = max(round(start, 6), reached), round(end, 6)
+        if end > start:  # Praat has no empty intervals
+            filled += [(reached, start, "")] * (start > reached) + [(start, end, label)]
+            reached = end
+    return filled + [(reached, seconds, "")] * (seconds > reached)
+
+
+def _praat_string(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'

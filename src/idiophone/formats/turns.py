@@ -1,0 +1,122 @@
+"""One speaker's turns in a conversation, from a TextGrid or an RTTM file."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from idiophone.core.errors import InputError
+from idiophone.core.recording import Span
+from idiophone.formats.text import cached_by_file, located, numbered_lines, parse_seconds, quoted, read_text, some
+from idiophone.formats.textgrid import Tier, is_textgrid, parse_textgrid, split_tier_name
+
+MIN_TURN_SECONDS = 0.01
+_PAUSES = {"", "sil", "sp", "silent", "silence", "pause", "<eps>", "<sil>", "<p:>"}
+_NOT_SPEAKERS = re.compile(r"\b(notes?|comments?|topics?|tasks?|sections?|translations?|gloss(es)?)\b", re.IGNORECASE)
+
+Turns = dict[str, list[Span]]  # by speaker
+
+
+def read_turns(path: Path, speaker: str | None, names: Iterable[str] = ()) -> tuple[Span, ...]:
+    """When `speaker` talks and nobody else does. `names` are what an RTTM file of many recordings may call this one."""
+    content = _read_file(path)
+    with located(path):
+        turns = _turns_in_tiers(content, speaker) if isinstance(content, list) else _turns_of_recording(content, names)
+        if not turns:
+            raise InputError("marks no turns")
+        if speaker is None and len(turns) > 1:
+            raise InputError(f"has several speakers, so choose one with speaker=NAME: {some(turns)}")
+        own = _matching(turns, speaker) if speaker else next(iter(turns))
+        if own is None:
+            raise InputError(f"has no speaker {quoted(speaker or '')}, only {some(turns)}")
+        others = [name for name in turns if name != own]
+        spans = _subtract(_merge(turns[own]), _merge(span for name in others for span in turns[name]))
+        if not spans:
+            raise InputError(f"{quoted(own)} never speaks alone" + (f", without {some(others)}" if others else ""))
+    return spans
+
+
+@cached_by_file
+def _read_file(path: Path) -> list[Tier] | dict[str, Turns]:
+    text = read_text(path)
+    if is_textgrid(text):
+        with located(path):
+            return [tier for tier in parse_textgrid(text) if not tier.holds_points]
+    recordings: dict[str, Turns] = defaultdict(lambda: defaultdict(list))
+    for number, line in numbered_lines(text):
+        fields = line.split()
+        if fields[0].upper() == "SPEAKER":
+            with located(path, number):
+                if len(fields) < 8:
+                    raise InputError("an RTTM line reads SPEAKER file channel start duration <NA> <NA> name <NA> <NA>")
+                start, duration = parse_seconds(fields[3], "start"), parse_seconds(fields[4], "duration")
+                if duration < 0:
+                    raise InputError(f"the duration {duration:g} is negative")
+            name = " ".join(fields[7 : max(8, len(fields) - 2)])
+            recordings[fields[1]][name].append((start, round(start + duration, 6)))
+    if not recordings:
+        raise InputError(f"{path}: is neither a TextGrid nor an RTTM file with SPEAKER lines")
+    return recordings
+
+
+def _turns_of_recording(recordings: dict[str, Turns], names: Iterable[str]) -> Turns:
+    for name in [*names, *(recordings if len(recordings) == 1 else [])]:
+        if name in recordings:
+            return recordings[name]
+    raise InputError(f"has no turns for this recording, only for {some(recordings)}")
+
+
+def _matching(names: Iterable[str], wanted: str) -> str | None:
+    alike = [name for name in names if name.casefold() == wanted.casefold()]
+    return wanted if wanted in alike else alike[0] if len(alike) == 1 else None
+
+
+def _turns_in_tiers(tiers: list[Tier], speaker: str | None) -> Turns:
+    """A tier for each speaker or, if no tier has the speaker's name, one tier whose labels name the speakers."""
+    by_tier: Turns = defaultdict(list)
+    by_label: list[Turns] = []
+    for tier in tiers:
+        owner, kind = split_tier_name(tier.name)
+        if speaker and speaker.casefold() == tier.name.strip().casefold():
+            speaker = owner or tier.name
+            owner = speaker
+        by_label.append(defaultdict(list))
+        for start, end, label in tier.intervals:
+            if end < start:
+                raise InputError(f"the interval from {start:g} to {end:g} s in tier {quoted(tier.name)} is reversed")
+            if label.strip().lower() not in _PAUSES:
+                by_label[-1][label.strip()].append((start, end))
+        # A bare "words" or "phones" tier covers everybody, so it is nobody's rival.
+        if owner == speaker or ((owner or not kind) and not _NOT_SPEAKERS.search(owner)):
+            by_tier[owner] += [span for spans in by_label[-1].values() for span in spans]
+    if speaker and _matching(by_tier, speaker) is None:
+        return next((turns for turns in by_label if _matching(turns, speaker)), by_tier)
+    return by_tier
+
+
+def _merge(spans: Iterable[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1] + 1e-6:
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+        elif end > max(start, 0):
+            merged.append((max(start, 0.0), end))
+    return merged
+
+
+def _subtract(spans: list[Span], holes: list[Span]) -> tuple[Span, ...]:
+    edges = [0.0, *(edge for hole in holes for edge in hole), float("inf")]
+    return intersect(spans, zip(edges[::2], edges[1::2], strict=True))
+
+
+def intersect(first: Iterable[Span], second: Iterable[Span]) -> tuple[Span, ...]:
+    """The times in both of two ordered lists of spans, without slivers shorter than a frame."""
+    shared = []
+    left, right = iter(first), iter(second)
+    a, b = next(left, None), next(right, None)
+    while a and b:
+        start, end = max(a[0], b[0]), min(a[1], b[1])
+        if end - start >= MIN_TURN_SECONDS:
+            shared.append((start, end))
+        a, b = (next(left, None), b) if a[1] < b[1] else (a, next(right, None))
+    return tuple(shared)
