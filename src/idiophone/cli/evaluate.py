@@ -9,6 +9,7 @@ def evaluate(
     *,
     json: bool = False,
     report: Path | None = None,
+    allow_missing: bool = False,
     miss_cost: float = 10.0,
     false_accept_cost: float = 1.0,
     target_prior: float = 0.01,
@@ -25,6 +26,8 @@ def evaluate(
         Print JSON, with rates as fractions.
     report
         Also write an HTML page, with DET, Tippett and ECE plots.
+    allow_missing
+        Leave out the key's trials that have no score, and say how many.
     miss_cost
         The cost of rejecting the same speaker.
     false_accept_cost
@@ -42,13 +45,10 @@ def evaluate(
     costs = Costs(miss_cost, false_accept_cost, target_prior)
     if report is not None and report.resolve() in (scores.resolve(), key.resolve()):
         raise InputError(f"{report}: the report would overwrite a file that it is made from")
-    trials, values = read_scored_trials(scores, key)
+    trials, values = read_scored_trials(scores, key, allow_missing=allow_missing)
     targets = trials.targets
     assert targets is not None  # a key without labels has been refused
-    try:
-        measures = measure(values, targets, costs=costs)
-    except InputError as error:
-        raise InputError(f"{key}: {error}") from error
+    measures = measure(values, targets, costs=costs)
     if report is not None:
         write_evaluation(report, measures, values, targets, scores_name=scores.name, key_name=key.name)
     print(measures_json(measures) if json else measures_text(measures))

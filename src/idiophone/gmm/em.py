@@ -1,5 +1,6 @@
 """Training a mixture by EM, grown from one Gaussian by splitting."""
 
+import math
 import operator
 from functools import reduce
 
@@ -12,8 +13,9 @@ from idiophone.gmm.mixture import Mixture, Statistics, accumulate
 
 TASK_FRAMES = 8192  # fixed, so that the order of additions does not depend on the number of threads
 FEWEST_FRAMES = 2.0  # a component with fewer has no variance to estimate
-SPLIT_DEVIATIONS = 0.2
-GROWING_PASSES = 6
+SPLIT_DEVIATIONS = 0.3
+GROWTH = 1.5  # doubling would split every component, even one that already fits its frames
+GROWING_PASSES = 4
 GROWING_FRAMES_PER_COMPONENT = 200
 FEWEST_GROWING_FRAMES = 4096
 
@@ -28,7 +30,8 @@ def components_for(n_vectors: int, n_features: int, most: int) -> int:
 
 def expectation(mixture: Mixture, frames: np.ndarray) -> Statistics:
     """The statistics of (n_frames, n_features), with squares, on every core. Any number of threads gives the same."""
-    tasks = np.array_split(frames, len(frames) // TASK_FRAMES + 1)
+    n_tasks = 1 if len(frames) <= TASK_FRAMES else 4 * math.ceil(len(frames) / (4 * TASK_FRAMES))  # fours share evenly
+    tasks = np.array_split(frames, n_tasks)
     return reduce(operator.add, thread_map(lambda task: accumulate(mixture, task, squares=True), tasks))
 
 
@@ -53,14 +56,15 @@ def maximise(statistics: Statistics, previous: Mixture, variance_floor: float = 
 
 
 def split(mixture: Mixture, n_components: int | None = None, *, seed: int = 0) -> Mixture:
-    """Grow to `n_components`, or else to twice the size, by pulling the heaviest components apart in two."""
+    """Grow to `n_components`, or else to twice the size, by pulling the heaviest and widest components apart in two."""
     if n_components is None:
         n_components = 2 * mixture.n_components
     if n_components < mixture.n_components:
         raise InputError(f"a mixture of {mixture.n_components} components cannot be split into {n_components}")
     random = np.random.default_rng([seed, n_components])
     while mixture.n_components < n_components:
-        chosen = np.argsort(-mixture.weights, kind="stable")[: n_components - mixture.n_components]
+        bulk = mixture.weights * np.exp(np.log(mixture.variances).mean(axis=1))
+        chosen = np.argsort(-bulk, kind="stable")[: n_components - mixture.n_components]
         signs = random.choice([-1.0, 1.0], (len(chosen), mixture.n_features))
         steps = SPLIT_DEVIATIONS * signs * np.sqrt(mixture.variances[chosen])
         weights, means = mixture.weights.copy(), mixture.means.copy()
@@ -87,6 +91,7 @@ def train_mixture(
 
     The mixture grows from `start`, or from one Gaussian, by splitting and a few passes over a sample of the frames
     at each size. Then come `n_iterations` passes over them all. `variance_floor` is as in `maximise`.
+    A `start` that already has `n_components` keeps them in their order.
     """
     if frames.ndim != 2 or frames.size == 0:
         raise InputError(f"training a mixture needs at least one frame, as (n_frames, n_features), not {frames.shape}")
@@ -96,17 +101,25 @@ def train_mixture(
     random = np.random.default_rng(seed)
     sizes, size = [], mixture.n_components
     while size < n_components:
-        size = min(2 * size, n_components)
+        size = min(math.ceil(GROWTH * size), n_components)
         sizes.append(size)
     for size in track(sizes, f"Growing a mixture to {n_components} components", len(sizes)):
         n_sampled = min(max(GROWING_FRAMES_PER_COMPONENT * size, FEWEST_GROWING_FRAMES), len(frames))
         sample = frames[np.sort(random.choice(len(frames), n_sampled, replace=False))]
-        mixture = split(mixture, size, seed=seed)
+        mixture = split(_without_starved(mixture, n_sampled), size, seed=seed)
         for _ in range(GROWING_PASSES):
             mixture = maximise(expectation(mixture, sample), mixture, variance_floor)
+    if n_components == 1:
+        n_iterations = min(n_iterations, 1)
     for _ in track(range(n_iterations), f"Training {n_components} components", n_iterations):
         mixture = maximise(expectation(mixture, frames), mixture, variance_floor)
     return mixture
+
+
+def _without_starved(mixture: Mixture, n_frames: int) -> Mixture:
+    """Drop the components that will get almost none of the frames, so that the next split puts them to use."""
+    fed = mixture.weights >= np.minimum(np.float32(FEWEST_FRAMES / n_frames), mixture.weights.max())
+    return Mixture(mixture.weights[fed] / mixture.weights[fed].sum(), mixture.means[fed], mixture.variances[fed])
 
 
 def _floor(mean: np.ndarray, variance: np.ndarray, share: float) -> np.ndarray:

@@ -12,6 +12,10 @@ from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, models, register_model
 
 
+# Callers leave out an intrinsic's first parameter, which a type checker cannot know.
+_operation: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
+
+
 class Lanes(types.Type):
     def __init__(self, width: int) -> None:
         super().__init__(f"Lanes({width})")
@@ -37,7 +41,7 @@ def _repeat(builder: Any, value: Any, width: int) -> Any:
 def loader(width: int) -> Callable[..., Any]:
     """Make `load(array, start)`, which reads `width` values of a C-ordered float32 array, with no check of bounds."""
 
-    @intrinsic
+    @_operation
     def load(typing: Any, array: Any, start: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             return builder.load(_address(context, builder, array, values[0], values[1], Lanes(width)), align=4)
@@ -47,7 +51,7 @@ def loader(width: int) -> Callable[..., Any]:
     return load
 
 
-@intrinsic
+@_operation
 def store(typing: Any, array: Any, start: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, array, values[0], values[1], lanes), align=4)
@@ -55,7 +59,7 @@ def store(typing: Any, array: Any, start: Any, lanes: Any) -> Any:
     return types.void(array, types.intp, lanes), generate
 
 
-@intrinsic
+@_operation
 def add_scaled(typing: Any, total: Any, scale: Any, lanes: Any) -> Any:
     """`total + scale * lanes`, for one number `scale`."""
 
@@ -66,7 +70,7 @@ def add_scaled(typing: Any, total: Any, scale: Any, lanes: Any) -> Any:
     return total(total, types.float32, lanes), generate
 
 
-@intrinsic
+@_operation
 def greater(typing: Any, one: Any, other: Any) -> Any:
     """The greater of each pair of lanes."""
 
@@ -76,7 +80,7 @@ def greater(typing: Any, one: Any, other: Any) -> Any:
     return one(one, other), generate
 
 
-@intrinsic
+@_operation
 def greatest(typing: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         form = ir.FunctionType(ir.FloatType(), [values[0].type])
@@ -86,7 +90,7 @@ def greatest(typing: Any, lanes: Any) -> Any:
     return types.float32(lanes), generate
 
 
-@intrinsic
+@_operation
 def bits_from(typing: Any, lanes: Any, threshold: Any) -> Any:
     """A word whose bit i is set where lane i is at least the threshold."""
 

@@ -95,7 +95,10 @@ class Statistics:
 
 
 def expanded_blocks(mixture: Mixture, frames: np.ndarray, size: int = 0) -> Iterator[tuple[slice, np.ndarray]]:
-    """Yield each block's rows and its centred `[x, x², 1]`, (n_block_frames, 2 * n_features + 1), in one buffer."""
+    """Yield each block's rows and its centred `[x, x², 1]`, (n_block_frames, 2 * n_features + 1), in one buffer.
+
+    Without a `size`, a block is as long as lets its densities stay in the cache.
+    """
     n_features = mixture.n_features
     if frames.ndim != 2 or frames.shape[1] != n_features:
         raise InputError(f"the mixture needs frames of shape (n_frames, {n_features}), not {frames.shape}")
@@ -146,7 +149,8 @@ def accumulate(
 ) -> Statistics:
     """The statistics of (n_frames, n_features), each frame counting `weights[frame]` times if those are given.
 
-    It starts no threads, and releases the GIL for its arithmetic: spread recordings over `thread_map`.
+    It starts no threads, and releases the GIL for its arithmetic: spread recordings over `thread_map`. In a large
+    mixture, a component with under a millionth of the best one's share of a frame gets none of it.
     """
     if weights is None:
         weights = np.ones(len(frames), np.float32)

@@ -13,7 +13,7 @@ import numpy as np
 from idiophone.core.errors import InputError
 from idiophone.gmm.mixture import Mixture, expanded_blocks, exponentiate
 
-N_BEST = 10
+N_BEST = 10  # on speech, the mean ratio of a frame is then within about 0.003 nat of the full sum; with 5, 0.014
 BLOCK_FRAMES = 4096  # long, so that each component has several frames for its product
 TILE_MODELS = 128
 CACHED_TERMS = 2**17

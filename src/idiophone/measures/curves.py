@@ -82,7 +82,7 @@ def _landmarks(*sides: Side) -> np.ndarray:
         chosen.append(side.scores if n <= N_POINTS else side.scores[(shares * n).astype(np.intp)])
     landmarks = np.concatenate(chosen)
     # Just above each landmark too, so that a run of tied scores shows as the one step that it is.
-    return np.union1d(landmarks, np.nextafter(landmarks, np.inf))
+    return np.union1d(landmarks, np.nextafter(landmarks[np.isfinite(landmarks)], np.inf))
 
 
 def _mean_losses(side: Side, prior_log_odds: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ from idiophone.measures.curves import DetCurve, EceCurves, TippettCurves
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222")
 DASHES = ("-", "--", "-.", ":")
 GREY = "#777777"
-DET_PERCENTS = (0.001, 0.01, 0.1, 0.5, 2, 5, 10, 20, 40, 60, 80, 95)
+DET_PERCENTS = (0.01, 0.1, 0.5, 2, 5, 10, 20, 40, 60, 80, 95)
 TIPPETT_REACH = 20.0  # log10; a few wild ratios must not squash the rest
 
 
@@ -60,7 +60,7 @@ def det_plot(curves: Mapping[str, DetCurve]) -> Markup:
         lines += axes.plot(_probit(curve.false_accept_rates), _probit(curve.miss_rates), dashes, color=colour)
         axes.plot(_probit(curve.eer), _probit(curve.eer), "o", color=colour, markersize=4)
     eers = [100 * curve.eer for curve in curves.values()]
-    lowest = 0.1 if min(eers) > 2 else 0.01 if min(eers) > 0.2 else 0.001
+    lowest = 0.1 if min(eers) > 2 else 0.01
     highest = 60 if max(eers) < 30 else 95
     percents = np.array([percent for percent in DET_PERCENTS if lowest <= percent <= highest])
     ticks, labels = _probit(percents / 100), [f"{percent:g}" for percent in percents]
