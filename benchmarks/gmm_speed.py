@@ -29,7 +29,7 @@ N_FEATURES = 40
 N_COMPONENTS = 2048
 N_PRESELECTED = 30  # what Kaldi's recipes keep for training
 RECORDING_FRAMES = 3000
-MEAN_SPREAD = 0.7  # components then overlap as they do on speech: about 60 are within reach of a frame's best
+MEAN_SPREAD = 0.85  # components then overlap as they do on speech: about 60 are within reach of a frame's best
 
 
 def seconds(work, repeats: int = 1) -> float:

@@ -99,3 +99,13 @@ def bits_from(typing: Any, lanes: Any, threshold: Any) -> Any:
         return builder.zext(builder.bitcast(passed, ir.IntType(lanes.width)), ir.IntType(64))
 
     return types.int64(lanes, types.float32), generate
+
+
+@_operation
+def lowest_bit(typing: Any, word: Any) -> Any:
+    """The place of the lowest set bit, in a word that has one."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), generate

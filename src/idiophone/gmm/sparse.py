@@ -11,9 +11,8 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite.binding import get_host_cpu_features
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from idiophone.gmm.lanes import add_scaled, bits_from, greater, greatest, loader, store
+from idiophone.gmm.lanes import add_scaled, bits_from, greater, greatest, loader, lowest_bit, store
 
 REACH_NATS = 14.0  # on speech, all components further below a frame's best hold under 1e-5 of it between them
 GROUP = 6  # frames; their densities under one panel of components fill the processor's vector registers
@@ -45,7 +44,8 @@ def sparse_moments(
     batch[:] = 0
     terms, lane_peaks = _aligned(n_panels, BATCH, PANEL), _aligned(BATCH, PANEL)
     kept, shares = np.empty((BATCH * n_components, 2), np.uint32), np.empty(BATCH * n_components, np.float32)
-    scratch = batch, terms, lane_peaks, kept, shares, np.empty(BATCH, np.float32), np.empty(BATCH, np.float32)
+    queue = np.empty((BATCH * PANEL + 1, 2), np.int64)
+    scratch = batch, terms, lane_peaks, queue, kept, shares, *np.empty((2, BATCH), np.float32)
     moments, log_likelihood = np.zeros((n_components, width)), 0.0
     for rows, expanded in blocks:
         block_moments[:] = 0
@@ -97,19 +97,43 @@ def _log_terms(panels: np.ndarray, batch: np.ndarray, n_frames: int, terms: np.n
 
 
 @_kernel
-def _keep_near_peaks(terms: np.ndarray, peaks: np.ndarray, n_frames: int, kept: np.ndarray, shares: np.ndarray) -> int:
-    """List each frame and component within reach of the frame's peak, and its log share of that peak. Count them."""
+def _keep_near_peaks(
+    terms: np.ndarray, peaks: np.ndarray, n_frames: int, queue: np.ndarray, kept: np.ndarray, shares: np.ndarray
+) -> int:
+    """List each frame and component within reach of the frame's peak, and its log share of that peak. Count them.
+
+    A frame gives up one component at a time, and rejoins the queue if it has more: no branch depends on the data.
+    """
     n_kept = 0
     for panel in range(len(terms)):
+        head = tail = 0
         for frame in range(n_frames):
             bits = bits_from(load_panel(terms, (panel * BATCH + frame) * PANEL), peaks[frame] - np.float32(REACH_NATS))
-            while bits:
-                lane = trailing_zeros(bits)
-                bits &= bits - 1
+            queue[tail, 0], queue[tail, 1] = frame, bits
+            tail += bits != 0
+        while head < tail:
+            for place in range(head, tail):
+                frame, bits = queue[place, 0], queue[place, 1]
+                lane = lowest_bit(bits)
                 kept[n_kept, 0], kept[n_kept, 1] = frame, panel * PANEL + lane
                 shares[n_kept] = terms[panel, frame, lane] - peaks[frame]
-                n_kept += 1
+                bits &= bits - 1
+                queue[tail, 0], queue[tail, 1] = frame, bits
+                head, tail, n_kept = head + 1, tail + (bits != 0), n_kept + 1
     return n_kept
+
+
+@_kernel
+def _exponentiate(values: np.ndarray, n_values: int) -> None:
+    """Overwrite values from -REACH_NATS to 0 with exp(value / 16) ** 16, by a series that compiles to vectors."""
+    one = np.float32(1)
+    for place in range(n_values):
+        power = one
+        for order in range(7, 0, -1):
+            power = one + power * (values[place] * np.float32(1 / (16 * order)))
+        for _ in range(4):
+            power *= power
+        values[place] = power
 
 
 @_kernel
@@ -121,6 +145,7 @@ def _add_block(
     batch: np.ndarray,
     terms: np.ndarray,
     lane_peaks: np.ndarray,
+    queue: np.ndarray,
     kept: np.ndarray,
     shares: np.ndarray,
     peaks: np.ndarray,
@@ -136,9 +161,9 @@ def _add_block(
         _log_terms(panels, batch, n_frames, terms, lane_peaks)
         for frame in range(n_frames):
             peaks[frame], totals[frame] = greatest(load_panel(lane_peaks, frame * PANEL)), 0
-        n_kept = _keep_near_peaks(terms, peaks, n_frames, kept, shares)
+        n_kept = _keep_near_peaks(terms, peaks, n_frames, queue, kept, shares)
+        _exponentiate(shares, n_kept)
         for pair in range(n_kept):
-            shares[pair] = math.exp(shares[pair])
             totals[kept[pair, 0]] += shares[pair]
         for frame in range(n_frames):
             log_likelihood += weights[start + frame] * (peaks[frame] + math.log(np.float64(totals[frame])))
