@@ -1,6 +1,7 @@
 """Audio in: one channel and the chosen spans of a file or an array, at 16 kHz."""
 
 import math
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -34,7 +35,7 @@ def read_audio(source: PathLike | Recording) -> Audio:
 def read_audios(recordings: Iterable[Recording]) -> Iterator[Audio | InputError]:
     """Yield each recording's audio, or why it has none, in order. Neighbours from one file share its decoding."""
     for path, neighbours in groupby(recordings, lambda recording: recording.path):
-        fix = f'add "#channel=1" or "#channel=2" to the name, as in "{path}#channel=1", or give a manifest a channel column'
+        fix = f'write "{path}#channel=1" or "{path}#channel=2", or fill the channel column of a manifest'
         yield from _read(partial(open_sound, Path(path)), list(neighbours), fix)
 
 
@@ -73,7 +74,7 @@ def _array_sound(samples: ArrayLike, rate: float) -> Sound:
     return sliced_sound(whole_rate, table.shape[1], len(table), lambda at, n: table[at : at + n].astype(dtype))
 
 
-class _Piece(Generic[T]):
+class _Piece(ABC, Generic[T]):
     """Takes one recording's spans from the blocks as they pass."""
 
     def __init__(self, recording: Recording, sound: Sound) -> None:
@@ -89,7 +90,7 @@ class _Piece(Generic[T]):
         if n_samples > MAX_HOURS * 3600 * self.rate:
             raise InputError(f'is longer than {MAX_HOURS} hours; choose a part, as in "#start=0,end=3600"')
 
-    def take(self, position: int, block: np.ndarray) -> None:
+    def take(self, position: int, block: np.ndarray) -> "_Piece[T]":
         while self.remaining and self.remaining[0][0] < position + len(block):
             start, end = self.remaining[0]
             part = block[max(start - position, 0) : end - position]
@@ -100,6 +101,7 @@ class _Piece(Generic[T]):
             if end > position + len(block):
                 break
             self.remaining.popleft()
+        return self
 
     def close(self, file_seconds: float) -> T:
         if self.remaining and self.recording.spans:
@@ -110,11 +112,12 @@ class _Piece(Generic[T]):
             raise InputError("holds no sound")
         return self.result()
 
+    @abstractmethod
     def add(self, part: np.ndarray) -> None:
-        raise NotImplementedError
+        """Use the next (n_samples, n_channels) samples of the spans."""
 
-    def result(self) -> T:
-        raise NotImplementedError
+    @abstractmethod
+    def result(self) -> T: ...
 
 
 class _ChannelChoice(_Piece[int | None]):
@@ -241,4 +244,4 @@ def _cut(
             pieces = deque(block if isinstance(piece, _Piece) and piece.remaining else piece for piece in pieces)
         else:
             seconds = (block[0] + len(block[1])) / sound.rate
-            pieces = deque((isinstance(piece, _Piece) and _attempt(piece.take, *block)) or piece for piece in pieces)
+            pieces = deque(_attempt(piece.take, *block) if isinstance(piece, _Piece) else piece for piece in pieces)

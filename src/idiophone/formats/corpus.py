@@ -59,7 +59,8 @@ def _is_librispeech(file: Path) -> bool:
 
 def _read_librispeech(files: list[Path]) -> list[Recording]:
     chapters = {file.absolute().parent for file in files}
-    sexes, texts = {}, {}
+    sexes: dict[str, str] = {}
+    texts: dict[str, str] = {}
     for table in {folder / "SPEAKERS.TXT" for chapter in chapters for folder in chapter.parents[:3]}:
         if table.is_file():
             sexes |= dict(re.findall(r"(?m)^(\d+) *\| *([FM]) *\|", read_text(table)))

@@ -32,7 +32,7 @@ def parse_recording(argument: PathLike | Recording) -> Recording:
 
 
 def recording_from_fields(fields: Mapping[str, str], folder: Path) -> Recording:
-    """A recording from the filled cells of a manifest row. Paths are relative to `folder`; the id defaults to the stem."""
+    """A recording from a manifest row's filled cells. Paths are relative to `folder`; the id defaults to the stem."""
     name, suffix = _split_suffix(fields["path"], folder)
     rest = {**fields, **suffix}
     del rest["path"]

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from typing import Literal
 
 from idiophone.core.errors import InputError
 from idiophone.core.files import PathLike, write_atomically
@@ -31,7 +32,7 @@ def find_columns(headings: Sequence[str], aliases: Aliases) -> dict[str, int]:
 
 def split_rows(text: str, separator: str, quoting: bool = True) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not empty, as its last line's number and its stripped cells."""
-    style = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
+    style: Literal[0, 3] = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True, quoting=style)
     for row in reader:
         if any(cells := [cell.strip() for cell in row]):

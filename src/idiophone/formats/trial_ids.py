@@ -96,7 +96,7 @@ def match_ids(wanted: Sequence[str], present: Sequence[str]) -> np.ndarray:
         for name in wanted:
             stem, side = _split_side(name)
             # Where nearly everything is one-channel, many tools leave side A unsaid.
-            spellings = [(stem, side), *{None: [(stem, 1)], 1: [(stem, None)]}.get(side, [])]
+            spellings = [(stem, side)] if side == 2 else [(stem, side), (stem, None if side else 1)]
             if name not in places:
                 places[name] = next((spare.pop(spelling) for spelling in spellings if spelling in spare), -1)
     return np.array([places[name] for name in wanted], np.int32)

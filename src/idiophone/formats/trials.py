@@ -273,7 +273,7 @@ def _write(path: PathLike, trials: Trials, values: np.ndarray | None) -> None:
         raise InputError(f"{path}: an id cannot hold a line break: {some(broken)}")
     separator = "\t" if any(re.search(r'[\s,;|"]', name) for name in ids) else " "
     enrolment_ids, test_ids = (
-        pl.Series(map(_quote, names), dtype=str) for names in (trials.enrolment_ids, trials.test_ids)
+        pl.Series(map(_quote, names), dtype=pl.String) for names in (trials.enrolment_ids, trials.test_ids)
     )
     with atomic_path(path) as scratch, scratch.open("wb") as file:
         for start in range(0, len(trials), CHUNK_TRIALS):

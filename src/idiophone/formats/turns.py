@@ -7,11 +7,12 @@ from pathlib import Path
 
 from idiophone.core.errors import InputError
 from idiophone.core.recording import Span
+from idiophone.formats.phone_names import is_silence
 from idiophone.formats.text import cached_by_file, located, numbered_lines, parse_seconds, quoted, read_text, some
 from idiophone.formats.textgrid import Tier, is_textgrid, parse_textgrid, split_tier_name
+from idiophone.formats.tokens import entry_name
 
 MIN_TURN_SECONDS = 0.01
-_PAUSES = {"", "sil", "sp", "silent", "silence", "pause", "<eps>", "<sil>", "<p:>"}
 _NOT_SPEAKERS = re.compile(r"\b(notes?|comments?|topics?|tasks?|sections?|translations?|gloss(es)?)\b", re.IGNORECASE)
 
 Turns = dict[str, list[Span]]  # by speaker
@@ -21,7 +22,7 @@ def read_turns(path: Path, speaker: str | None, names: Iterable[str] = ()) -> tu
     """When `speaker` talks and nobody else does. `names` are what an RTTM file of many recordings may call this one."""
     content = _read_file(path)
     with located(path):
-        turns = _turns_in_tiers(content, speaker) if isinstance(content, list) else _turns_of_recording(content, names)
+        turns = _turns_in_tiers(content, speaker) if isinstance(content, list) else content[entry_name(content, names)]
         if not turns:
             raise InputError("marks no turns")
         if speaker is None and len(turns) > 1:
@@ -59,13 +60,6 @@ def _read_file(path: Path) -> list[Tier] | dict[str, Turns]:
     return recordings
 
 
-def _turns_of_recording(recordings: dict[str, Turns], names: Iterable[str]) -> Turns:
-    for name in [*names, *(recordings if len(recordings) == 1 else [])]:
-        if name in recordings:
-            return recordings[name]
-    raise InputError(f"has no turns for this recording, only for {some(recordings)}")
-
-
 def _matching(names: Iterable[str], wanted: str) -> str | None:
     alike = [name for name in names if name.casefold() == wanted.casefold()]
     return wanted if wanted in alike else alike[0] if len(alike) == 1 else None
@@ -84,7 +78,7 @@ def _turns_in_tiers(tiers: list[Tier], speaker: str | None) -> Turns:
         for start, end, label in tier.intervals:
             if end < start:
                 raise InputError(f"the interval from {start:g} to {end:g} s in tier {quoted(tier.name)} is reversed")
-            if label.strip().lower() not in _PAUSES:
+            if not is_silence(label):
                 by_label[-1][label.strip()].append((start, end))
         # A bare "words" or "phones" tier covers everybody, so it is nobody's rival.
         if owner == speaker or ((owner or not kind) and not _NOT_SPEAKERS.search(owner)):
