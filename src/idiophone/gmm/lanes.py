@@ -11,7 +11,6 @@ from numba import types
 from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, models, register_model
 
-
 # Callers leave out an intrinsic's first parameter, which a type checker cannot know.
 _operation: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
 
