@@ -118,7 +118,7 @@ def cepstra(energies: np.ndarray, n_cepstra: int, *, lifter: int = 22) -> np.nda
     return np.log(floored, out=floored) @ _cosines(energies.shape[1], n_cepstra, lifter)
 
 
-def mfcc(samples: np.ndarray, bank: Filterbank = Filterbank(), n_cepstra: int = 20) -> np.ndarray:  # noqa: B008
+def mfcc(samples: np.ndarray, bank: Filterbank = Filterbank(), n_cepstra: int = 20) -> np.ndarray:
     """(n_frames, n_cepstra) HTK `MFCC_0`, from (n_samples,) of full scale 1 at `bank.rate`."""
     return cepstra(mel_energies(samples, bank), n_cepstra)
 

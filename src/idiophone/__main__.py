@@ -1,0 +1,3 @@
+from idiophone.cli import main
+
+main()

@@ -1,0 +1,23 @@
+"""The `compare` command."""
+
+from idiophone.cli.common import ModelFolder
+from idiophone.core.errors import InputError
+
+
+def compare(*recordings: str, model: ModelFolder = None, json: bool = False) -> None:
+    """Compare a known voice with a questioned one: compare KNOWN... QUESTIONED.
+
+    Parameters
+    ----------
+    recordings
+        One or more recordings of the known speaker, then the questioned one. Choose a part of a file with a suffix,
+        as in `call.wav#channel=2` or `memo.m4a#start=10,end=40`.
+    json
+        Print JSON.
+    """
+    from idiophone.jobs.compare import compare
+
+    if len(recordings) < 2:
+        raise InputError("compare needs a known recording and a questioned one")
+    result = compare(list(recordings[:-1]), recordings[-1], model=model)
+    print(result.to_json() if json else result)

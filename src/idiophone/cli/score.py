@@ -1,0 +1,42 @@
+"""The `score` command."""
+
+from pathlib import Path
+
+from idiophone.cli.common import ModelFolder, Output, raise_failures, refuse_overwriting
+
+
+def score(
+    manifest: Path,
+    trials: Path,
+    /,
+    *,
+    output: Output,
+    model: ModelFolder = None,
+    system: str | None = None,
+    enrolments: Path | None = None,
+) -> None:
+    """Score a list of trials, as calibrated natural-log likelihood ratios.
+
+    Parameters
+    ----------
+    manifest
+        The recordings: a manifest, or a speaker, LibriSpeech or Kaldi folder.
+    trials
+        Lines of `enrolment-id test-id`. An enrolment id is a recording, a speaker or a model.
+    output
+        Where to write lines of `enrolment-id test-id score`.
+    system
+        Score with this system alone, instead of the fusion of them all.
+    enrolments
+        A list of models, each with its recordings.
+    """
+    import numpy as np
+
+    from idiophone.formats.trials import write_scores
+    from idiophone.jobs.score import score
+
+    refuse_overwriting(output, [manifest, trials, enrolments])
+    result = score(manifest, trials, model=model, system=system, enrolments=enrolments)
+    if (n_missing := int(np.isnan(result.scores).sum())) < len(result.scores):
+        write_scores(output, result.trials, result.scores)
+    raise_failures(result.failures, 2, f"{n_missing} of {len(result.scores)} trials have no score")

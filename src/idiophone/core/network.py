@@ -1,0 +1,45 @@
+"""A trained network, run by ONNX Runtime."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from idiophone.core.errors import InputError
+
+
+class Network:
+    """One input and one output. Each call uses one thread, and any number of threads may call at once."""
+
+    def __init__(self, onnx: bytes, name: str) -> None:
+        self.onnx, self.name = onnx, name
+        self._session: Any = None
+        self._loading = threading.Lock()
+
+    @property
+    def session(self) -> Any:
+        with self._loading:
+            if self._session is None:
+                self._session = self._load()
+        return self._session
+
+    def _load(self) -> Any:
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4
+        options.enable_mem_pattern = False  # it would plan, and keep, memory for every length of input
+        try:
+            return onnxruntime.InferenceSession(self.onnx, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # its exceptions share no narrower base
+            raise InputError(f"{self.name}: not a usable ONNX network: {error}") from error
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self.session.get_modelmeta().custom_metadata_map
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        session = self.session
+        return session.run(None, {session.get_inputs()[0].name: values})[0]

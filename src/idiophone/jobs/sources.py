@@ -1,0 +1,49 @@
+"""The ways in which a caller may hand over a recording."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from idiophone.core.errors import InputError
+from idiophone.core.files import PathLike
+from idiophone.core.recording import Audio, Recording
+from idiophone.formats.audio import audio_from_array, read_audio
+from idiophone.formats.selection import parse_recording
+from idiophone.model.model import Model
+from idiophone.phones.analysis import Analysis
+
+# A path may end in a selection such as "#channel=2". A bare array needs the call's `rate`.
+Source = PathLike | Recording | Audio | np.ndarray | tuple[np.ndarray, float]
+
+
+def _is_array_and_rate(source: object) -> bool:
+    return isinstance(source, tuple) and len(source) == 2 and isinstance(source[1], int | float | np.number)
+
+
+def as_list(sources: Source | Sequence[Source]) -> list[Source]:
+    """One source or several, as a list that is never empty."""
+    several = isinstance(sources, list | tuple) and not _is_array_and_rate(sources)
+    if not (found := list(sources) if several else [sources]):  # type: ignore[arg-type]
+        raise InputError("no recording was given")
+    return found  # type: ignore[return-value]
+
+
+def read_source(source: Source, rate: float | None = None, name: str = "the array") -> tuple[Audio, Recording | None]:
+    """The audio of a source, and its selection if it is a file. `name` is what messages call an array."""
+    if isinstance(source, Audio):
+        return source, None
+    if isinstance(source, tuple) and _is_array_and_rate(source):
+        return audio_from_array(*source, name=name), None
+    if isinstance(source, np.ndarray):
+        if rate is None:
+            raise InputError(f"{name}: needs its sample rate, as in rate=16000")
+        return audio_from_array(source, rate, name=name), None
+    if not isinstance(source, str | os.PathLike | Recording):
+        raise InputError(f"{name}: must be a path or a NumPy array, not {type(source).__name__}")
+    recording = parse_recording(source)
+    return read_audio(recording), recording
+
+
+def analyse_source(model: Model, source: Source, rate: float | None = None, name: str = "the array") -> Analysis:
+    return model.analyse(*read_source(source, rate, name))

@@ -1,0 +1,64 @@
+"""Training a model on a corpus."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from idiophone.core.alignment import ARPABET
+from idiophone.core.cache import Cache
+from idiophone.core.errors import InputError
+from idiophone.core.files import PathLike
+from idiophone.core.network import Network
+from idiophone.core.recording import Recording
+from idiophone.formats.text import some
+from idiophone.jobs.corpora import read_recordings
+from idiophone.model.folder import check_destination, load_model, save_model
+from idiophone.model.model import Model
+from idiophone.model.recipe import Recipe, read_recipe
+from idiophone.training.excerpts import sessions_of
+from idiophone.training.train import train_model
+
+WORK_FOLDER = ".unfinished-training"
+
+
+def train(
+    corpus: PathLike | Sequence[Recording],
+    output: PathLike,
+    *,
+    systems: Sequence[str] = (),
+    recipe: PathLike | Recipe | None = None,
+    networks: Mapping[str, Network] | None = None,
+) -> Model:
+    """Fit systems, fusion and calibration to a corpus, and save the model in the folder `output`.
+
+    `systems` picks from the recipe's, or adds to them. `networks` replace the built-in model's. A run that was
+    interrupted goes on from where it stopped.
+    """
+    name, recordings = read_recordings(corpus)
+    chosen = recipe if isinstance(recipe, Recipe) else read_recipe(recipe, systems)
+    check_destination(output)
+    if missing := sorted({str(each.path) for each in recordings if not each.path.is_file()}):
+        raise InputError(f"{name}: {len(missing)} of its audio files do not exist: {some(missing)}")
+    cache = Cache(Path(output) / WORK_FOLDER)
+    model = train_model(untrained_model(chosen, recordings, networks), sessions_of(recordings, name), cache, name)
+    save_model(model, output)
+    with suppress(OSError):
+        shutil.rmtree(cache.folder)
+    return load_model(output)
+
+
+def untrained_model(
+    recipe: Recipe, recordings: Sequence[Recording], networks: Mapping[str, Network] | None = None
+) -> Model:
+    """A model with its networks and phones, which can analyse recordings but not yet score them."""
+    inventory = ARPABET
+    if all(each.alignment for each in recordings):
+        from idiophone.phones.outside import inventory_of
+
+        own = inventory_of(recordings)
+        inventory = ARPABET if set(own) <= set(ARPABET) else own
+    wanted = [name for each in recipe.systems.values() for name in each.system_class.network_names(each.settings)]
+    available = load_model().networks if networks is None else networks
+    names = dict.fromkeys(["phones", *wanted] if inventory == ARPABET else wanted)
+    return Model(recipe, inventory, {name: available[name] for name in names})

@@ -1,0 +1,193 @@
+"""A model on disk: `model.json`, and the safetensors and ONNX files that it names.
+
+Each file is named after its content, and the index is written last. So a folder always holds one whole model, even
+if saving over it is interrupted.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+
+from idiophone.backend.fusion import Fusion
+from idiophone.backend.normalisation import NormalisedSystem
+from idiophone.core.arrays import Arrays, arrays_to_bytes, flatten, grouped
+from idiophone.core.cache import digest
+from idiophone.core.errors import InputError
+from idiophone.core.files import PathLike, write_atomically
+from idiophone.core.network import Network
+from idiophone.core.settings import Settings, parse_settings
+from idiophone.features.spectrogram import Band
+from idiophone.formats.text import read_bytes
+from idiophone.model.model import FUSED, BandModel, Model, Provenance
+from idiophone.model.recipe import Recipe, recipe_from
+from idiophone.systems.base import System
+
+FORMAT_VERSION = 1
+INDEX = "model.json"
+BUILT_IN = Path(__file__).parent / "english"
+_FILE_NAME = r"^[a-z]+-([0-9a-f]{16})\.(onnx|safetensors)$"
+FileName = Annotated[str, msgspec.Meta(pattern=_FILE_NAME)]
+
+
+class _Index(Settings, frozen=True):
+    format_version: int
+    recipe: dict[str, Any]
+    inventory: tuple[str, ...]
+    networks: dict[str, FileName]
+    bands: dict[Band, FileName]
+    provenance: Provenance
+
+
+def system_to_arrays(system: System) -> Arrays:
+    return {
+        "columns": np.frombuffer(msgspec.json.encode(system.columns), np.uint8),
+        **flatten({"own": system.parameters}),
+    }
+
+
+def system_from_arrays(recipe: Recipe, name: str, arrays: Arrays, networks: Mapping[str, Network]) -> System:
+    choice, columns = recipe.systems[name], tuple(msgspec.json.decode(arrays["columns"].tobytes()))
+    return choice.system_class(choice.settings, columns, grouped(arrays).get("own", {}), networks)
+
+
+def _band_to_arrays(band: BandModel) -> Arrays:
+    fusions = {
+        name: {
+            **flatten({"weights": dict(fusion.weights)}),
+            "coefficients": fusion.coefficients,
+            "condition_range": fusion.condition_range,
+            "bounds": np.array(fusion.bounds),
+        }
+        for name, fusion in band.fusions.items()
+    }
+    systems = {name: system_to_arrays(each.system) for name, each in band.systems.items()}
+    cohorts = {
+        name: flatten({str(i): member for i, member in enumerate(each.cohort)}) for name, each in band.systems.items()
+    }
+    return flatten({"systems": flatten(systems), "cohorts": flatten(cohorts), "fusions": flatten(fusions)})
+
+
+def _band_from_arrays(arrays: Arrays, recipe: Recipe, networks: Mapping[str, Network]) -> BandModel:
+    parts = {name: grouped(group) for name, group in grouped(arrays).items()}
+    systems = {}
+    for name in recipe.systems:
+        members = grouped(parts.get("cohorts", {}).get(name, {}))
+        system = system_from_arrays(recipe, name, parts["systems"][name], networks)
+        systems[name] = NormalisedSystem(system, [members[str(i)] for i in range(len(members))])
+    fusions = {}
+    for name, fusion in parts["fusions"].items():
+        weights = {each: fusion[f"weights/{each}"] for each in (recipe.systems if name == FUSED else [name])}
+        fusions[name] = Fusion(
+            weights, fusion["coefficients"], fusion["condition_range"], tuple(fusion["bounds"].tolist())
+        )
+    return BandModel(systems, fusions)
+
+
+class _SavedBands(Mapping[Band, BandModel]):
+    """Unpacks a band when it is first used. Most runs never touch the other."""
+
+    def __init__(
+        self, files: Mapping[Band, tuple[Path, bytes]], recipe: Recipe, networks: Mapping[str, Network]
+    ) -> None:
+        @cache
+        def unpack(band: Band) -> BandModel:
+            path, content = files[band]
+            try:
+                return _band_from_arrays(safetensors.numpy.load(content), recipe, networks)
+            except (KeyError, safetensors.SafetensorError) as error:
+                raise InputError(f"{path}: does not fit the settings in {INDEX}: {error}") from error
+
+        self._bands, self._unpack = tuple(files), unpack
+
+    def __getitem__(self, band: Band) -> BandModel:
+        return self._unpack(band)
+
+    def __contains__(self, band: object) -> bool:
+        return band in self._bands
+
+    def __iter__(self) -> Iterator[Band]:
+        return iter(self._bands)
+
+    def __len__(self) -> int:
+        return len(self._bands)
+
+
+def check_destination(folder: PathLike) -> None:
+    """Refuse, before any work is done, to save where something other than a model would be overwritten."""
+    folder = Path(folder)
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: is a file, and a model needs a folder")
+    if (folder / INDEX).exists():
+        _read_index(folder)
+
+
+def save_model(model: Model, folder: PathLike) -> None:
+    """Write a model, in place of any that the folder holds."""
+    folder = Path(folder)
+    check_destination(folder)
+
+    def put(stem: str, content: bytes, suffix: str) -> str:
+        name = f"{stem}-{digest(content)[:16]}.{suffix}"
+        write_atomically(folder / name, content)
+        return name
+
+    networks = {name: put("network", network.onnx, "onnx") for name, network in model.networks.items()}
+    bands = {
+        band: put(band, arrays_to_bytes(_band_to_arrays(each)), "safetensors") for band, each in model.bands.items()
+    }
+    index = _Index(FORMAT_VERSION, model.recipe.to_values(), model.inventory, networks, bands, model.provenance)
+    write_atomically(folder / INDEX, msgspec.json.format(msgspec.json.encode(index), indent=1) + b"\n")
+    for path in folder.iterdir():
+        if re.match(_FILE_NAME, path.name) and path.name not in (*networks.values(), *bands.values()):
+            with suppress(OSError):
+                path.unlink()
+
+
+def _read_index(folder: Path) -> tuple[_Index, str]:
+    if not (folder / INDEX).is_file():
+        raise InputError(f"{folder}: not a model: it has no {INDEX}")
+    content = read_bytes(folder / INDEX)
+    try:
+        values = msgspec.json.decode(content, type=dict)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{folder / INDEX}: not a model's index: {error}") from error
+    if values.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise InputError(
+            f"{folder}: has model format {values['format_version']!r}, and this release reads format {FORMAT_VERSION}: "
+            "upgrade idiophone"
+        )
+    return parse_settings(values, _Index, f"{folder / INDEX}: not a model's index"), digest(content)
+
+
+def load_model(source: PathLike | Model | None = None) -> Model:
+    """The model in a folder, or the built-in English one. A Model is returned as it is."""
+    if isinstance(source, Model):
+        return source
+    return _built_in() if source is None else _load(Path(source), str(source))
+
+
+@cache
+def _built_in() -> Model:
+    return _load(BUILT_IN, "the built-in model")
+
+
+def _load(folder: Path, name: str) -> Model:
+    index, index_digest = _read_index(folder)
+
+    def checked(file: str) -> bytes:
+        content = read_bytes(folder / file)
+        if digest(content)[:16] not in file:
+            raise InputError(f"{folder / file}: is damaged: its content is not what was saved")
+        return content
+
+    recipe = recipe_from(index.recipe, str(folder / INDEX))
+    networks = {key: Network(checked(file), str(folder / file)) for key, file in index.networks.items()}
+    bands = _SavedBands({band: (folder / file, checked(file)) for band, file in index.bands.items()}, recipe, networks)
+    return Model(recipe, index.inventory, networks, bands, index.provenance, name, index_digest)

@@ -1,0 +1,105 @@
+"""A trained model, and how it turns a recording into a voiceprint."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+
+from idiophone.backend.fusion import Fusion
+from idiophone.backend.normalisation import NormalisedSystem
+from idiophone.core.alignment import Alignment
+from idiophone.core.errors import InputError
+from idiophone.core.network import Network
+from idiophone.core.recording import Audio, Recording
+from idiophone.core.settings import Settings
+from idiophone.features.spectrogram import BANK, Band
+from idiophone.model.recipe import Recipe
+from idiophone.model.voiceprint import Representations, Voiceprint
+from idiophone.phones.analysis import Analysis, analyse
+from idiophone.phones.recogniser import Recogniser
+from idiophone.systems.base import System
+from idiophone.units.view import View
+
+FUSED = ""  # the name of the fusion of all systems
+
+
+class Provenance(Settings, frozen=True):
+    """What a model was fitted on."""
+
+    corpus: str = ""
+    n_sessions: int = 0
+    speakers: tuple[str, ...] = ()  # behind the systems and the cohort
+    calibration_speakers: tuple[str, ...] = ()  # behind the fusion and the bounds
+
+
+@dataclass(frozen=True, eq=False)
+class BandModel:
+    systems: Mapping[str, NormalisedSystem]
+    fusions: Mapping[str, Fusion]  # FUSED, and each system alone
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    recipe: Recipe
+    inventory: tuple[str, ...]
+    networks: Mapping[str, Network]  # "phones" is the recogniser, which a model of other phones lacks
+    bands: Mapping[Band, BandModel] = field(default_factory=dict)
+    provenance: Provenance = field(default_factory=Provenance)
+    name: str = "the model"  # what messages call it
+    digest: str = ""  # SHA-256 of a saved model's index, which holds that of each of its files
+
+    @cached_property
+    def recogniser(self) -> Recogniser | None:
+        return Recogniser(self.networks["phones"]) if "phones" in self.networks else None
+
+    def phones_for(self, audio: Audio, recording: Recording | None = None) -> Recogniser | Alignment:
+        """The alignment that `recording` names, or else the recogniser that will find one."""
+        if recording is not None and recording.alignment is not None:
+            from idiophone.phones.outside import read_alignment
+
+            return read_alignment(recording, BANK.n_frames(len(audio.samples)), self.inventory)
+        if self.recogniser is None:
+            raise InputError(
+                f"{audio.name}: {self.name} has phones of its own and no recogniser for them, so give an alignment, "
+                'as in "#alignment=phones.TextGrid" after the name'
+            )
+        return self.recogniser
+
+    def analyse(self, audio: Audio, recording: Recording | None = None) -> Analysis:
+        return analyse(audio, self.phones_for(audio, recording), keep_samples=self.recipe.needs_samples)
+
+    def band_for(self, voiceprints: Iterable[Voiceprint]) -> Band:
+        """The band in which these are compared: the wide one only if they all have it."""
+        narrow = [each.name for each in voiceprints if each.quality.band == "narrow"]
+        if narrow and "narrow" not in self.bands:
+            raise InputError(
+                f"{narrow[0]}: this is telephone-band audio, and {self.name} is calibrated for wide-band speech only; "
+                'train with "telephone" among the channels'
+            )
+        return "narrow" if narrow or "wide" not in self.bands else "wide"
+
+    def system_names(self, system: str | None = None) -> list[str]:
+        """All of the model's systems, or just this one."""
+        if system is not None and system not in self.recipe.systems:
+            raise InputError(f"{self.name} has no system called {system!r}: it has {', '.join(self.recipe.systems)}")
+        return list(self.recipe.systems) if system is None else [system]
+
+    def voiceprint(self, analysis: Analysis, system: str | None = None) -> Voiceprint:
+        """A voiceprint that holds on to the analysis, and represents it in a band when first asked."""
+        view = cache(partial(View, analysis))
+
+        def systems(band: Band) -> dict[str, System]:
+            return {name: self.bands[band].systems[name].system for name in self.system_names(system)}
+
+        voiceprint = Voiceprint(analysis.name, analysis.quality, cache(lambda b: represent(systems(b), view(b))))
+        own_band = self.band_for([voiceprint])
+        for each in systems(own_band).values():
+            each.check(view(own_band))
+        return voiceprint
+
+
+def represent(systems: Mapping[str, System], view: View) -> Representations:
+    return {name: system.represent(view) for name, system in systems.items()}
+
+
+def batches(n_items: int, size: int) -> Sequence[slice]:
+    return [slice(start, start + size) for start in range(0, n_items, size)]

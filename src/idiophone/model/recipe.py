@@ -1,0 +1,88 @@
+"""The settings that `train` takes from a TOML file."""
+
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+
+from idiophone.core.errors import InputError
+from idiophone.core.files import PathLike
+from idiophone.core.settings import Count, Positive, Settings, parse_settings
+from idiophone.formats.text import located, read_text
+from idiophone.systems import system_class
+from idiophone.systems.base import System, SystemSettings
+
+DEFAULT_SYSTEMS = ("embedding", "gmm", "phone-only", "sequential")
+Channel = Literal["microphone", "noise", "room", "telephone"]
+
+
+class Training(Settings, frozen=True):
+    channels: tuple[Channel, ...] = ("room", "telephone", "microphone", "room", "noise", "telephone")  # taken in turn
+    copies: Count = 7  # excerpts of a short session; a long one gives twice as many
+    most_hours: Positive = 40.0  # of excerpts, which bounds time and memory
+    n_cohort: Count = 240
+    most_calibration_speakers: Count = 60
+    seed: int = 0
+
+
+class _RecipeFile(Settings, frozen=True):
+    systems: dict[str, dict[str, Any]] = {}  # noqa: RUF012
+    training: Training = Training()
+
+
+@dataclass(frozen=True)
+class SystemChoice:
+    kind: str
+    settings: SystemSettings
+
+    @property
+    def system_class(self) -> type[System]:
+        return system_class(self.kind)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    systems: dict[str, SystemChoice]  # by name, which is the kind unless the recipe gives another
+    training: Training
+
+    @property
+    def needs_samples(self) -> bool:
+        return any(choice.system_class.needs_samples(choice.settings) for choice in self.systems.values())
+
+    def to_values(self) -> dict[str, Any]:
+        """Every setting, defaults too, so that a later change of default cannot alter a saved model."""
+        systems = {name: {"kind": c.kind, **msgspec.to_builtins(c.settings)} for name, c in self.systems.items()}
+        return {"systems": systems, "training": msgspec.to_builtins(self.training)}
+
+
+def choose_system(name: str, values: dict[str, Any], where: str) -> SystemChoice:
+    """A `[systems.NAME]` table. Its `kind` is its name unless it says otherwise."""
+    if not name or "/" in name:
+        raise InputError(f"{where}: {name!r} cannot name a system")
+    values = dict(values)
+    kind = str(values.pop("kind", name))
+    with located(where):
+        settings_type = system_class(kind).Settings
+    return SystemChoice(kind, parse_settings(values, settings_type, f"{where}: [systems.{name}]"))
+
+
+def recipe_from(values: Any, where: str = "recipe", systems: Sequence[str] = ()) -> Recipe:
+    """A recipe from a dict shaped like the file. `systems` picks among its systems, or adds ones with defaults."""
+    file = parse_settings(values, _RecipeFile, where)
+    described = {name: choose_system(name, table, where) for name, table in file.systems.items()}
+    names = systems or described or DEFAULT_SYSTEMS
+    return Recipe({name: described.get(name) or choose_system(name, {}, "--system") for name in names}, file.training)
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from error
+
+
+def read_recipe(path: PathLike | None = None, systems: Sequence[str] = ()) -> Recipe:
+    """The recipe in a file, or the default one."""
+    return recipe_from({} if path is None else read_toml(path), str(path), systems)

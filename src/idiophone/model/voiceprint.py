@@ -1,0 +1,49 @@
+"""What a model keeps of a recording, or of several by one speaker."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from idiophone.core.arrays import Arrays, flatten, grouped
+from idiophone.features.quality import Quality
+from idiophone.features.spectrogram import BANDS, Band
+from idiophone.systems.base import merge
+
+Representations = Mapping[str, Arrays]  # by system
+
+
+@dataclass(frozen=True, eq=False)
+class Voiceprint:
+    name: str
+    quality: Quality
+    in_band: Callable[[Band], Representations]  # may do its work when called, since most trials need one band only
+
+
+def merge_voiceprints(voiceprints: Sequence[Voiceprint]) -> Voiceprint:
+    """One speaker's recordings as one, which is narrow-band if any of them is."""
+    if len(voiceprints) == 1:
+        return voiceprints[0]
+
+    def in_band(band: Band) -> Representations:
+        parts = [each.in_band(band) for each in voiceprints]
+        return {system: merge([part[system] for part in parts]) for system in parts[0]}
+
+    qualities = [each.quality for each in voiceprints]
+    seconds = [each.speech_seconds for each in qualities]
+    snr_db, clipped = np.average([(each.snr_db, each.clipped_share) for each in qualities], axis=0, weights=seconds)
+    band: Band = "narrow" if any(each.band == "narrow" for each in qualities) else "wide"
+    quality = Quality(sum(seconds), band, float(snr_db), float(clipped))
+    return Voiceprint(", ".join(each.name for each in voiceprints), quality, in_band)
+
+
+def voiceprint_to_arrays(voiceprint: Voiceprint, bands: Iterable[Band]) -> Arrays:
+    quality = voiceprint.quality
+    numbers = np.array([quality.speech_seconds, BANDS.index(quality.band), quality.snr_db, quality.clipped_share])
+    return flatten({"quality": {"numbers": numbers}, **{band: flatten(voiceprint.in_band(band)) for band in bands}})
+
+
+def voiceprint_from_arrays(name: str, arrays: Arrays) -> Voiceprint:
+    groups = grouped(arrays)
+    seconds, band, snr_db, clipped = groups["quality"]["numbers"].tolist()
+    return Voiceprint(name, Quality(seconds, BANDS[int(band)], snr_db, clipped), lambda band: grouped(groups[band]))

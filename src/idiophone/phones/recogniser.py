@@ -1,0 +1,55 @@
+"""Phones and their states without a transcript: a small network, then a search over a phone bigram."""
+
+import json
+from functools import cached_property
+
+import numpy as np
+
+from idiophone.core.alignment import N_STATES, Alignment
+from idiophone.core.network import Network
+from idiophone.features.spectrogram import network_blocks
+
+CONTEXT_FRAMES = 32  # all that the network sees either side of a frame
+PRIOR_WEIGHT = 0.3
+BIGRAM_WEIGHT = 1.0
+
+
+class Recogniser:
+    def __init__(self, network: Network) -> None:
+        self.network = network
+
+    @cached_property
+    def _loop(self) -> dict[str, list]:
+        return json.loads(self.network.metadata["phone_loop"])
+
+    @property
+    def inventory(self) -> tuple[str, ...]:
+        return tuple(self._loop["inventory"])
+
+    @cached_property
+    def _tables(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What each state's score gains, what staying in it gains, and what entering each phone gains."""
+        priors, stays, bigram = (np.array(self._loop[name]) for name in ("log_priors", "log_stays", "log_bigram"))
+        # Every frame pays for leaving its state, and one that stays is paid back.
+        leaves = np.log1p(-np.exp(stays))
+        return (leaves - PRIOR_WEIGHT * priors).astype(np.float32), stays - leaves, BIGRAM_WEIGHT * bigram
+
+    def align(self, energies: np.ndarray) -> Alignment:
+        """The phones in a `spectrogram`, (n_frames, 64). Silence, noise and music get none."""
+        from idiophone.phones.viterbi import Search  # numba is slow to import
+
+        offsets, stays, entries = self._tables
+        search = Search(stays, entries)
+        for block, rows in network_blocks(energies, "wide", CONTEXT_FRAMES):
+            # A softmax would shift all of a frame's scores alike, and change no path.
+            search.feed(self.network(block[None, None])[0, rows] + offsets)
+        return _tokens(search.best_states(), self.inventory)
+
+
+def _tokens(states: np.ndarray, inventory: tuple[str, ...]) -> Alignment:
+    """From a (n_frames,) path on which every phone visits its three states."""
+    starts = np.flatnonzero(np.diff(states, prepend=-1))
+    edges = np.append(starts, len(states)).astype(np.int32)
+    firsts = np.flatnonzero((states[starts] % N_STATES == 0) & (states[starts] < N_STATES * len(inventory)))
+    bounds = edges[firsts[:, None] + np.arange(N_STATES + 1)]
+    return Alignment(inventory, states[starts[firsts]] // N_STATES, bounds, len(states))

@@ -1,0 +1,127 @@
+"""The result of comparing two voices, and how it is put into words."""
+
+import html
+import json
+import textwrap
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from idiophone.features.quality import Quality
+from idiophone.model.explanation import BOUNDING, Explanation
+from idiophone.model.model import Model
+from idiophone.model.voiceprint import Voiceprint
+
+# The log10 ratio from which each word applies, after ENFSI's guideline for evaluative reporting.
+VERBAL_SCALE = ((4, "very strong"), (3, "strong"), (2, "moderately strong"), (1, "moderate"), (0.3, "weak"))
+N_PHONES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class PhoneShare:
+    phone: str
+    contribution: float  # to log10_lr
+
+
+@dataclass(frozen=True)
+class OtherShare:
+    name: str
+    contribution: float
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    quality: Quality
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How much likelier the recordings are if one person speaks in both than if two people do.
+
+    The contributions in `phones` and `other` add up to `log10_lr`. They are shares of that one ratio, and not
+    ratios of their own.
+    """
+
+    log10_lr: float
+    phones: tuple[PhoneShare, ...]  # the weightiest first
+    other: tuple[OtherShare, ...]
+    log10_bounds: tuple[float, float]  # the most that the model's calibration supports, either way
+    band: str  # in which the two were compared
+    known: Side
+    questioned: Side
+
+    @classmethod
+    def of(cls, explanation: Explanation, model: Model, known: Voiceprint, questioned: Voiceprint) -> "Comparison":
+        phones = sorted(explanation.by_phone(model.inventory).items(), key=lambda each: -abs(each[1]))
+        return cls(
+            explanation.log10_lr,
+            tuple(PhoneShare(*each) for each in phones if each[1]),
+            tuple(OtherShare(*each) for each in explanation.others(model.inventory).items()),
+            explanation.bounds,
+            explanation.band,
+            Side(known.name, known.quality),
+            Side(questioned.name, questioned.quality),
+        )
+
+    @property
+    def likelihood_ratio(self) -> float:
+        return 10**self.log10_lr
+
+    @property
+    def support(self) -> str:
+        """The ratio on the verbal scale, such as "moderate support for the same speaker"."""
+        for least, strength in VERBAL_SCALE:
+            if abs(self.log10_lr) >= least:
+                return f"{strength} support for {'the same speaker' if self.log10_lr > 0 else 'different speakers'}"
+        return "no real support either way"
+
+    @property
+    def meaning(self) -> str:
+        """The ratio in plain sentences."""
+        likelier, other = ("one person speaks in both", "two different people speak")[
+            :: 1 if self.log10_lr >= 0 else -1
+        ]
+        bounded = any(each.name == BOUNDING for each in self.other)
+        return (
+            f"These recordings are about {two_figures(10 ** abs(self.log10_lr))} times as likely if {likelier} as if "
+            f"{other}. That is {self.support}"
+            + (", and the most that this model's calibration can vouch for." if bounded else ".")
+            + " It is not the probability that the speakers are the same, which also depends on what else you know."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "support": self.support}
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2)
+
+    def _shares(self) -> list[tuple[str, float]]:
+        rows = [(each.phone, each.contribution) for each in self.phones[:N_PHONES_SHOWN]]
+        if rest := self.phones[N_PHONES_SHOWN:]:
+            rows.append((f"{len(rest)} more phones", sum(each.contribution for each in rest)))
+        return [*rows, *((each.name, each.contribution) for each in self.other), ("total", self.log10_lr)]
+
+    def __str__(self) -> str:
+        ratio = two_figures(10 ** abs(self.log10_lr))
+        lines = [f"Likelihood ratio: {ratio if self.log10_lr >= 0 else f'1/{ratio}'} (log10 {self.log10_lr:+.2f})"]
+        lines += [textwrap.fill(self.meaning, 100), ""]
+        for role, side in (("Known", self.known), ("Questioned", self.questioned)):
+            band = "wide band" if side.quality.band == "wide" else "telephone band"
+            lines.append(f"{role + ':':<12}{side.name} ({side.quality.speech_seconds:.1f} s of speech, {band})")
+        lines += ["", "Shares of the log10 ratio (+ for the same speaker, - for different speakers):"]
+        return "\n".join(lines + [f"  {name:<20}{value:+6.2f}" for name, value in self._shares()])
+
+    def _repr_html_(self) -> str:
+        rows = "".join(f"<tr><td>{html.escape(name)}</td><td>{value:+.2f}</td></tr>" for name, value in self._shares())
+        return (
+            f"<p><b>log10 likelihood ratio {self.log10_lr:+.2f}.</b> {html.escape(self.meaning)}</p>"
+            f"<table><tr><th>Share</th><th>log10</th></tr>{rows}</table>"
+        )
+
+
+def two_figures(value: float) -> str:
+    """A number from 1 up, such as 2.3, 47 or 1,200."""
+    rounded = float(np.format_float_positional(value, 2, fractional=False))
+    return f"{rounded:,.0f}" if rounded >= 10 else f"{rounded:.1f}"

@@ -1,0 +1,112 @@
+"""What every system does: represent a recording, merge representations, and score pairs in named columns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from idiophone.core.arrays import Arrays
+from idiophone.core.network import Network
+from idiophone.core.settings import Count, Settings
+from idiophone.units.view import View
+
+Pairs = tuple[np.ndarray, np.ndarray]  # for each trial, the index of its enrolment and of its probe
+PairScorer = Callable[[Sequence[Arrays], Pairs], np.ndarray]  # probes and pairs -> (n_pairs, n_columns)
+ALL_FRAMES = ("all frames",)
+LISTED = "each/"  # starts the name of an array whose rows are vectors: merging joins these, and adds all others
+
+
+class SystemSettings(Settings, frozen=True):
+    # "compensated" is a cosine after session compensation, and "paper" is the system as published.
+    scoring: Literal["compensated", "paper"] = "compensated"
+    # Unset, it is adaptive s-norm for compensated scoring and t-norm for the papers'.
+    normalisation: Literal["none", "t", "s"] | None = None
+    n_closest: Count = 60  # the cohort members that adaptive s-norm uses
+
+
+@dataclass(frozen=True, eq=False)
+class System(ABC):
+    """A trained system for one band. All that it has learned is in `columns` and `parameters`, which are saved.
+
+    A representation is a dict of arrays. Its "amounts" (n_columns,) counts the frames or tokens in each column.
+    """
+
+    Settings: ClassVar[type[SystemSettings]] = SystemSettings
+
+    settings: Any
+    columns: tuple[str, ...]
+    parameters: Arrays
+    networks: Mapping[str, Network] = field(default_factory=dict)
+
+    @classmethod
+    @abstractmethod
+    def train(cls, settings: Any, views: Sequence[View], networks: Mapping[str, Network]) -> Self:
+        """Fit what needs no speaker labels, such as background models."""
+
+    @classmethod
+    def network_names(cls, settings: Any) -> tuple[str, ...]:
+        """The networks that the model must carry for this system."""
+        return ()
+
+    @classmethod
+    def needs_samples(cls, settings: Any) -> bool:
+        return False
+
+    @abstractmethod
+    def represent(self, view: View) -> Arrays:
+        """All that this system needs to know of one recording."""
+
+    def check(self, view: View) -> None:
+        """Raise an InputError if this system can tell that the recording must not be given a ratio."""
+        return
+
+    def with_speakers(self, representations: Sequence[Arrays], speakers: np.ndarray) -> Self:
+        """Also fit what needs (n,) speaker labels, such as session compensation."""
+        return self
+
+    def with_parameters(self, parameters: Arrays) -> Self:
+        return replace(self, parameters={**self.parameters, **parameters})
+
+    @abstractmethod
+    def enrolments(self, representations: Sequence[Arrays]) -> list[Arrays]:
+        """The speaker model of each representation."""
+
+    @abstractmethod
+    def probes(self, representations: Sequence[Arrays]) -> list[Arrays]:
+        """Each representation made ready to be scored against speaker models."""
+
+    @abstractmethod
+    def against(self, enrolments: Sequence[Arrays]) -> PairScorer:
+        """Lay out speaker models once, for any number of probes."""
+
+    def token_scores(self, enrolment: Arrays, view: View) -> np.ndarray | None:
+        """(n_tokens,) what each phone token of `view` adds to the scores, if the system can tell."""
+        return None
+
+    def packed(self, enrolment: Arrays) -> Arrays:
+        """A speaker model as small as `against` can use it, for the cohort that a model folder holds."""
+        return enrolment
+
+
+def merge(representations: Sequence[Arrays]) -> Arrays:
+    """One representation of several recordings of a speaker."""
+    if len(representations) == 1:
+        return representations[0]
+    merged = {}
+    for name in representations[0]:
+        parts = [each[name] for each in representations]
+        merged[name] = np.concatenate(parts) if name.startswith(LISTED) else np.sum(parts, axis=0)
+    return merged
+
+
+def stacked(representations: Sequence[Arrays], name: str) -> np.ndarray:
+    return np.stack([each[name] for each in representations])
+
+
+def by_probe(pairs: Pairs) -> list[tuple[int, np.ndarray]]:
+    """Each probe that has trials, with the positions of those trials."""
+    order = np.argsort(pairs[1], kind="stable")
+    probes, firsts = np.unique(pairs[1][order], return_index=True)
+    return list(zip(probes.tolist(), np.split(order, firsts[1:]), strict=False))

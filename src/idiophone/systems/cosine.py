@@ -1,0 +1,49 @@
+"""Session compensation, and cosines that split by column."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from idiophone.core.arrays import Arrays
+from idiophone.systems.base import Pairs
+
+BYTE_LEVELS = 127
+
+
+def to_bytes(vectors: np.ndarray) -> np.ndarray:
+    """The direction of each vector along the last axis, as int8. It moves a cosine by about 1e-4."""
+    peaks = np.maximum(np.abs(vectors).max(axis=-1, keepdims=True, initial=0), 1e-30)
+    return np.rint(vectors * (BYTE_LEVELS / peaks)).astype(np.int8)
+
+
+def unit_rows(vectors: np.ndarray) -> np.ndarray:
+    """(n, n_features) float32 of length 1. Float32 input is scaled in place."""
+    vectors = vectors.astype(np.float32, copy=False)
+    vectors /= np.maximum(np.sqrt(np.vecdot(vectors, vectors)), 1e-20)[:, None]
+    return vectors
+
+
+def within_speaker_deviations(vectors: np.ndarray, speakers: np.ndarray) -> np.ndarray:
+    """(n, n_features): each vector less the mean of its speaker's."""
+    deviations = np.empty_like(vectors)
+    for speaker in np.unique(speakers):
+        rows = np.flatnonzero(speakers == speaker)
+        deviations[rows] = vectors[rows] - vectors[rows].mean(axis=0)
+    return deviations
+
+
+def needed_rows(enrolled: np.ndarray, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of `enrolled` to multiply, and each pair's row among them. Only a sparse list is worth a copy."""
+    needed, positions = np.unique(pairs[0], return_inverse=True)
+    return (enrolled[needed], positions) if 4 * len(needed) < len(enrolled) else (enrolled, pairs[0])
+
+
+def column_cosines(enrolled: np.ndarray, probes: Sequence[Arrays], pairs: Pairs, edges: np.ndarray) -> np.ndarray:
+    """(n_pairs, n_columns): the part of each dot product that lies between neighbouring `edges`."""
+    known, rows = needed_rows(enrolled, pairs)
+    questioned = np.stack([probe["vector"] for probe in probes])
+    places = rows * len(questioned) + pairs[1]
+    parts = np.empty((len(edges) - 1, len(places)), np.float32)
+    for part, start, end in zip(parts, edges, edges[1:], strict=False):
+        (known[:, start:end] @ questioned[:, start:end].T).take(places, out=part)
+    return parts.T

@@ -1,0 +1,31 @@
+"""One mixture over all speech frames: the baseline of both papers (Reynolds, Quatieri and Dunn 2000)."""
+
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from idiophone.core.network import Network
+from idiophone.core.settings import Count
+from idiophone.features.front_end import FrontEnd
+from idiophone.systems.base import ALL_FRAMES
+from idiophone.systems.mixtures import MixtureSettings, MixtureSystem
+from idiophone.units.view import Units, View
+
+
+class GmmSettings(MixtureSettings, frozen=True):
+    front_end: FrontEnd = FrontEnd(n_cepstra=24, deltas=True)
+    n_components: Count = 128
+
+
+class Gmm(MixtureSystem):
+    Settings = GmmSettings
+
+    @classmethod
+    def train(cls, settings: GmmSettings, views: Sequence[View], networks: Mapping[str, Network]) -> Self:
+        system = cls(settings, ALL_FRAMES, {})
+        return system.with_backgrounds(system.fit_backgrounds(system.training_vectors(views)))
+
+    def units(self, view: View) -> Units:
+        return view.all_frames(self.settings.front_end)
+
+
+SYSTEM = Gmm

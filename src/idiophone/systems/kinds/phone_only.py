@@ -1,0 +1,30 @@
+"""A mixture for each phone, trained on that phone's frames alone."""
+
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from idiophone.core.network import Network
+from idiophone.core.settings import Count
+from idiophone.features.front_end import FrontEnd
+from idiophone.systems.mixtures import MixtureSettings, MixtureSystem
+from idiophone.units.view import Units, View
+
+
+class PhoneOnlySettings(MixtureSettings, frozen=True):
+    front_end: FrontEnd = FrontEnd(n_cepstra=24, deltas=True)
+    n_components: Count = 4
+
+
+class PhoneOnly(MixtureSystem):
+    Settings = PhoneOnlySettings
+
+    @classmethod
+    def train(cls, settings: PhoneOnlySettings, views: Sequence[View], networks: Mapping[str, Network]) -> Self:
+        system = cls(settings, views[0].alignment.inventory, {})
+        return system.with_backgrounds(system.fit_backgrounds(system.training_vectors(views)))
+
+    def units(self, view: View) -> Units:
+        return view.phone_frames(self.settings.front_end)
+
+
+SYSTEM = PhoneOnly

@@ -1,0 +1,130 @@
+"""A corpus as sessions, and the excerpts of them, through simulated channels, that training learns from."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from idiophone.augmentation.channels import Channel, through_channel
+from idiophone.core.alignment import Alignment
+from idiophone.core.errors import InputError
+from idiophone.core.frames import FRAMES_PER_SECOND, SAMPLES_PER_FRAME, to_frames
+from idiophone.core.recording import Audio, Recording
+from idiophone.formats.audio import read_audios
+from idiophone.formats.text import some
+from idiophone.model.model import Model
+from idiophone.phones.analysis import Analysis, TooLittleSpeech, analyse
+
+MOST_SESSION_SECONDS = 600.0  # later recordings of a longer session are not read
+EXCERPT_SECONDS = (8.0, 25.0)
+LONG_SESSION_SECONDS = 40.0
+WHOLE_SECONDS, WHOLE_DEGRADED_SECONDS = 150.0, 60.0
+PIECE_SECONDS = (1.5, 3.0, 6.0, 12.0, 30.0)  # a calibration piece is drawn between each two
+
+
+@dataclass(frozen=True)
+class Session:
+    """One speaker on one occasion. Nothing drawn from it may form a same-speaker trial with anything else from it."""
+
+    speaker: str
+    name: str
+    sex: str | None
+    recordings: tuple[Recording, ...]
+
+    @property
+    def key(self) -> str:
+        return f"{self.speaker}/{self.name}"
+
+    def rng(self, seed: int) -> np.random.Generator:
+        return np.random.default_rng([abs(seed), zlib.crc32(self.key.encode())])
+
+
+def sessions_of(recordings: Sequence[Recording], corpus: str) -> list[Session]:
+    """Group by speaker and session. Rows with no session are one session for each file."""
+    if unlabelled := [each.id for each in recordings if each.speaker is None]:
+        raise InputError(f"{corpus}: every row needs a speaker, and {len(unlabelled)} have none: {some(unlabelled)}")
+    groups: dict[tuple[str, str], list[Recording]] = {}
+    for each in recordings:
+        groups.setdefault((str(each.speaker), each.session or str(each.path)), []).append(each)
+    return [Session(speaker, name, rows[0].sex, tuple(rows)) for (speaker, name), rows in sorted(groups.items())]
+
+
+@dataclass(frozen=True, eq=False)
+class Sound:
+    """Audio, with the user's own alignment of it if there is one."""
+
+    audio: Audio
+    alignment: Alignment | None
+
+    def cut(self, seconds: float, rng: np.random.Generator) -> "Sound":
+        """A random stretch, or all of it if it is no longer."""
+        spare = len(self.audio.samples) // SAMPLES_PER_FRAME - to_frames(seconds)
+        if spare <= 0:
+            return self
+        start = int(rng.integers(spare + 1))
+        end = start + to_frames(seconds)
+        samples = self.audio.samples[start * SAMPLES_PER_FRAME : end * SAMPLES_PER_FRAME]
+        return Sound(replace(self.audio, samples=samples), self.alignment and self.alignment.cut(start, end))
+
+    def through(self, channel: Channel | None, rng: np.random.Generator, voices: Sequence[np.ndarray]) -> "Sound":
+        if channel is None:
+            return self
+        return replace(
+            self, audio=replace(self.audio, samples=through_channel(self.audio.samples, channel, rng, voices))
+        )
+
+    def analysed(self, model: Model) -> list[Analysis]:
+        """Its analysis, or none if it happens to hold too little speech."""
+        try:
+            if self.alignment is None:
+                return [model.analyse(self.audio)]
+            return [analyse(self.audio, self.alignment, keep_samples=model.recipe.needs_samples)]
+        except TooLittleSpeech:
+            return []
+
+
+def read_session(session: Session, model: Model) -> Sound:
+    """The session's recordings end to end. Their own alignments are used if they all have one."""
+    parts, alignments, n_frames, lowest_rate = [], [], 0, 10**9
+    aligned = all(each.alignment for each in session.recordings)
+    for recording, audio in zip(session.recordings, read_audios(session.recordings), strict=True):
+        if isinstance(audio, InputError):
+            raise audio
+        if aligned and isinstance(own := model.phones_for(audio, recording), Alignment):
+            words = tuple((word, start + n_frames, end + n_frames) for word, start, end in own.words)
+            alignments.append(replace(own, bounds=own.bounds + n_frames, words=words))
+        parts.append(audio.samples[: len(audio.samples) // SAMPLES_PER_FRAME * SAMPLES_PER_FRAME])
+        n_frames += len(parts[-1]) // SAMPLES_PER_FRAME
+        lowest_rate = min(lowest_rate, audio.source_rate)
+        if n_frames > MOST_SESSION_SECONDS * FRAMES_PER_SECOND:
+            break
+    joined = Audio(np.concatenate(parts), str(session.recordings[0].path), lowest_rate)
+    if not aligned:
+        return Sound(joined, None)
+    phones, bounds = (np.concatenate([getattr(each, name) for each in alignments]) for name in ("phones", "bounds"))
+    return Sound(joined, Alignment(model.inventory, phones, bounds, n_frames, sum((a.words for a in alignments), ())))
+
+
+def training_excerpts(
+    sound: Sound, model: Model, rng: np.random.Generator, voices: Sequence[np.ndarray]
+) -> Iterator[tuple[Channel | None, Analysis]]:
+    """Excerpts as they are and through each channel in turn, which show how one voice can vary."""
+    training = model.recipe.training
+    channels = (None, *training.channels)
+    long = sound.audio.seconds > LONG_SESSION_SECONDS
+    for copy in range(training.copies * (2 if long else 1) if long or training.channels else 1):
+        channel = channels[copy % len(channels)]
+        excerpt = sound.cut(rng.uniform(*EXCERPT_SECONDS), rng).through(channel, rng, voices)
+        yield from ((channel, analysis) for analysis in excerpt.analysed(model))
+
+
+def calibration_excerpts(
+    sound: Sound, model: Model, rng: np.random.Generator, voices: Sequence[np.ndarray]
+) -> Iterator[tuple[Channel | None, Analysis]]:
+    """The session as it is and through each kind of channel, whole and in pieces from short to long."""
+    for channel in (None, *dict.fromkeys(model.recipe.training.channels)):
+        whole = sound.cut(WHOLE_DEGRADED_SECONDS if channel else WHOLE_SECONDS, rng).through(channel, rng, voices)
+        seconds = np.exp(rng.uniform(np.log(PIECE_SECONDS[:-1]), np.log(PIECE_SECONDS[1:])))
+        for piece in [whole, *(whole.cut(each, rng) for each in seconds if each < whole.audio.seconds)]:
+            yield from ((channel, analysis) for analysis in piece.analysed(model))
