@@ -5,13 +5,12 @@ that the product needs, and each frame's peak is found while its densities are s
 """
 
 import math
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
-import numba
 import numpy as np
 from llvmlite.binding import get_host_cpu_features
 
+from idiophone.core.kernels import kernel
 from idiophone.gmm.lanes import add_scaled, bits_from, greater, greatest, loader, lowest_bit, store
 
 REACH_NATS = 14.0  # on speech, all components further below a frame's best hold under 1e-5 of it between them
@@ -66,14 +65,7 @@ def _aligned(*shape: int) -> np.ndarray:
     return memory[start : start + size].reshape(shape)
 
 
-def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    try:
-        return numba.njit(function, cache=True, nogil=True, error_model="numpy")
-    except RuntimeError:  # there is nowhere to write a cache
-        return numba.njit(function, nogil=True, error_model="numpy")
-
-
-@_kernel
+@kernel
 def _log_terms(panels: np.ndarray, batch: np.ndarray, n_frames: int, terms: np.ndarray, lane_peaks: np.ndarray) -> None:
     """Fill `terms`, (n_panels, BATCH, PANEL), and its maximum over the panels, for whole groups of frames."""
     n_panels, n_columns, _ = panels.shape
@@ -96,7 +88,7 @@ def _log_terms(panels: np.ndarray, batch: np.ndarray, n_frames: int, terms: np.n
                 place += PANEL
 
 
-@_kernel
+@kernel
 def _keep_near_peaks(
     terms: np.ndarray, peaks: np.ndarray, n_frames: int, queue: np.ndarray, kept: np.ndarray, shares: np.ndarray
 ) -> int:
@@ -123,7 +115,7 @@ def _keep_near_peaks(
     return n_kept
 
 
-@_kernel
+@kernel
 def _exponentiate(values: np.ndarray, n_values: int) -> None:
     """Overwrite values from -REACH_NATS to 0 with exp(value / 16) ** 16, by a series that compiles to vectors."""
     one = np.float32(1)
@@ -136,7 +128,7 @@ def _exponentiate(values: np.ndarray, n_values: int) -> None:
         values[place] = power
 
 
-@_kernel
+@kernel
 def _add_block(
     panels: np.ndarray,
     expanded: np.ndarray,

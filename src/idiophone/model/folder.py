@@ -71,7 +71,8 @@ def _band_to_arrays(band: BandModel) -> Arrays:
     cohorts = {
         name: flatten({str(i): member for i, member in enumerate(each.cohort)}) for name, each in band.systems.items()
     }
-    return flatten({"systems": flatten(systems), "cohorts": flatten(cohorts), "fusions": flatten(fusions)})
+    parts = {"systems": systems, "cohorts": cohorts, "fusions": fusions}
+    return flatten({"population": band.population, **{name: flatten(part) for name, part in parts.items()}})
 
 
 def _band_from_arrays(arrays: Arrays, recipe: Recipe, networks: Mapping[str, Network]) -> BandModel:
@@ -87,7 +88,7 @@ def _band_from_arrays(arrays: Arrays, recipe: Recipe, networks: Mapping[str, Net
         fusions[name] = Fusion(
             weights, fusion["coefficients"], fusion["condition_range"], tuple(fusion["bounds"].tolist())
         )
-    return BandModel(systems, fusions)
+    return BandModel(systems, fusions, grouped(arrays).get("population", {}))
 
 
 class _SavedBands(Mapping[Band, BandModel]):

@@ -7,6 +7,7 @@ from functools import cache, cached_property, partial
 from idiophone.backend.fusion import Fusion
 from idiophone.backend.normalisation import NormalisedSystem
 from idiophone.core.alignment import Alignment
+from idiophone.core.arrays import Arrays
 from idiophone.core.errors import InputError
 from idiophone.core.network import Network
 from idiophone.core.recording import Audio, Recording
@@ -35,6 +36,7 @@ class Provenance(Settings, frozen=True):
 class BandModel:
     systems: Mapping[str, NormalisedSystem]
     fusions: Mapping[str, Fusion]  # FUSED, and each system alone
+    population: Arrays = field(default_factory=dict)  # how each phone usually goes, for reports
 
 
 @dataclass(frozen=True, eq=False)

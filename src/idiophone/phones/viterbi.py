@@ -5,16 +5,15 @@ the live paths are held as (3, n_phones + 1), with silence in the last row, wher
 """
 
 import numpy as np
-from numba import njit
+
+from idiophone.core.kernels import kernel
 
 IMPOSSIBLE = np.float32(-1e30)
 _PHONE_BITS = 13  # a trail entry is the phone before, then one bit for each state that was newly entered
 
 
-@njit(cache=True, nogil=True, fastmath=True)
-def advance(
-    paths: np.ndarray, scores: np.ndarray, stays: np.ndarray, entries: np.ndarray, trail: np.ndarray
-) -> None:  # pragma: no cover
+@kernel
+def advance(paths: np.ndarray, scores: np.ndarray, stays: np.ndarray, entries: np.ndarray, trail: np.ndarray) -> None:
     """Extend `paths` in place over the frames of `scores` (n_frames, n_states), filling `trail` (n_frames, n_units).
 
     `stays` (n_states,) scores a frame that keeps its state, and `entries` (n_units, n_units) a move from the end of
@@ -47,8 +46,8 @@ def advance(
             trail[frame, unit] = code
 
 
-@njit(cache=True, nogil=True)
-def trace_back(trail: np.ndarray, unit: int, states: np.ndarray) -> None:  # pragma: no cover
+@kernel
+def trace_back(trail: np.ndarray, unit: int, states: np.ndarray) -> None:
     """Fill `states` (n_frames,) with the path that ends in the last state of `unit`."""
     silence, row = trail.shape[1] - 1, 2
     for frame in range(trail.shape[0] - 1, -1, -1):

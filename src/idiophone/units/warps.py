@@ -4,7 +4,8 @@ from functools import lru_cache
 from typing import Literal
 
 import numpy as np
-from numba import njit
+
+from idiophone.core.kernels import kernel
 
 Warp = Literal["linear", "sinc", "average", "spline"]
 
@@ -45,7 +46,7 @@ def warp_runs(
     return warped
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel
 def _apply(features: np.ndarray, runs: np.ndarray, weights: np.ndarray, warped: np.ndarray) -> None:
     row = 0
     for run in range(runs.shape[0]):
