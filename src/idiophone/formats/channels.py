@@ -3,9 +3,10 @@
 import numpy as np
 
 LEVELS_PER_SECOND = 50
-MAX_DELAY_STEPS = 5  # between two microphones or tracks that carry one talker
+MAX_DELAY_STEPS = 25  # between two microphones or tracks that carry one talker
 RING_STEPS = 15  # how long a room prolongs a sound
-MIN_ACTIVE_STEPS = 12  # less is a click
+CLICK_STEPS = 2  # speech lasts longer
+MIN_ACTIVE_STEPS = 10
 MIN_LIKENESS = 0.6
 STANDS_OUT = 3.2  # 10 dB
 INAUDIBLE = 0.01  # 40 dB under the main channel
@@ -25,17 +26,27 @@ def sole_talker_channel(levels: np.ndarray) -> int | None:
 
 def _has_own_talker(other: np.ndarray, main: np.ndarray) -> bool:
     loud = np.quantile(main, 0.95)
-    active = other > max(STANDS_OUT * np.quantile(other, 0.1), INAUDIBLE * loud)
-    talking = main >= loud / STANDS_OUT
-    enough = max(MIN_ACTIVE_STEPS, 0.02 * talking.sum())
+    enough = max(MIN_ACTIVE_STEPS, 0.02 * (main > loud / STANDS_OUT).sum())
+    above_noise = other > max(STANDS_OUT * np.quantile(other, 0.2), INAUDIBLE * loud)
+    active = _windows(above_noise, CLICK_STEPS, 0).all(axis=0)
     if active.sum() < enough:
         return False
-    shifted = np.lib.stride_tricks.sliding_window_view(np.pad(main, (RING_STEPS, MAX_DELAY_STEPS), "edge"), len(main))
-    with np.errstate(invalid="ignore"):
-        likeness = max(
-            np.nan_to_num(np.corrcoef(delayed, other)[0, 1]) for delayed in shifted[-2 * MAX_DELAY_STEPS - 1 :]
-        )
+    reach = min(MAX_DELAY_STEPS, len(main) // 20)  # in a short recording, some long delay would fit by chance
+    delayed = max(_windows(main, reach, reach), key=lambda shifted: _likeness(shifted, other))
+    if _likeness(delayed, other) < MIN_LIKENESS:
+        return True
     # Crosstalk makes two talkers' channels alike, but each still has moments that the other cannot account for.
-    gain = other[talking].sum() / max(main[talking].sum(), 1e-30)
-    unexplained = active & (other > STANDS_OUT * gain * shifted.max(axis=0))
-    return bool(likeness < MIN_LIKENESS or unexplained.sum() >= enough)
+    talking = delayed > loud / STANDS_OUT
+    gain = np.median(other[talking] / delayed[talking]) if talking.any() else 0
+    unexplained = active & (other > STANDS_OUT * gain * _windows(delayed, RING_STEPS, 1).max(axis=0))
+    return bool(unexplained.sum() >= enough)
+
+
+def _windows(values: np.ndarray, before: int, after: int) -> np.ndarray:
+    """(before + 1 + after, n_steps) each step's neighbours."""
+    return np.lib.stride_tricks.sliding_window_view(np.pad(values, (before, after), "edge"), len(values))
+
+
+def _likeness(first: np.ndarray, second: np.ndarray) -> float:
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return float(np.nan_to_num(np.corrcoef(first, second)[0, 1]))

@@ -30,8 +30,10 @@ def read_corpus(path: PathLike) -> list[Recording]:
         recordings = read_kaldi_folder(path)
     else:
         files = list(_audio_files(path))
-        is_librispeech = all(_is_librispeech(file.absolute()) for file in files)
-        recordings = _read_librispeech(files) if is_librispeech else _read_speaker_folders(path, files)
+        utterances = [file for file in files if _is_librispeech(file.absolute())]
+        recordings = (
+            _read_librispeech(utterances) if len(utterances) > 0.9 * len(files) else _read_speaker_folders(path, files)
+        )
     if not recordings:
         raise InputError(f"{path}: holds no recordings")
     return recordings

@@ -26,7 +26,10 @@ _COLUMNS = {
     "text": ("transcript", "transcription", "sentence"),
     "alignment": (),
     "tier": (),
+    "model": ("modelid",),
+    "channel_type": (),
 }
+_KEYWORD_COLUMNS = ("role", "channel_type")  # whose letter case means nothing
 
 
 def read_manifest(path: PathLike) -> list[Recording]:
@@ -46,6 +49,7 @@ def read_manifest(path: PathLike) -> list[Recording]:
             if "start" in fields and "duration" in fields and "end" not in fields:
                 end = parse_seconds(fields["start"], "start") + parse_seconds(fields["duration"], "duration")
                 fields["end"] = format_seconds(end)
+            fields |= {column: fields[column].lower() for column in _KEYWORD_COLUMNS if column in fields}
             recordings.append(recording_from_fields(fields, folder))
     return recordings
 

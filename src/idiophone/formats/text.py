@@ -15,6 +15,9 @@ MAX_FILE_BYTES = 4 << 30
 MAX_SECONDS = 1e7
 NUMBER = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
 
+_TIME = re.compile(rf"(?:(?:(\d{{1,4}}):)?(\d{{1,6}}):(?=[0-5]\d(?!\d)))?({NUMBER}) ?s?")
+_GROUPED = re.compile(r"([-+]?\d{1,3})([,.'\s])(\d{3}(?:\2\d{3})*(?!\2)[.,]\d+)")
+
 T = TypeVar("T")
 
 
@@ -55,10 +58,15 @@ def located(where: object, line: int | None = None) -> Iterator[None]:
         raise InputError(f"{where}, line {line}: {error}" if line else f"{where}: {error}") from None
 
 
+def ungrouped(number: str) -> str:
+    """A number without its thousands marks, where a different decimal mark shows them to be that: "1.200,5"."""
+    parts = _GROUPED.fullmatch(number)
+    return parts[1] + parts[3].replace(parts[2], "") if parts else number
+
+
 def parse_seconds(value: str, what: str = "time") -> float:
     """Seconds, written as 75.5, 75,5, 75.5s, 1:15.5 or 0:01:15.5."""
-    parts = re.fullmatch(rf"(?:(?:(\d{{1,4}}):)?(\d{{1,6}}):(?=[0-5]\d(?!\d)))?({NUMBER}) ?s?", value.strip()[:99])
-    if parts:
+    if parts := len(value) < 99 and _TIME.fullmatch(ungrouped(value.strip())):
         seconds = 3600 * int(parts[1] or 0) + 60 * int(parts[2] or 0) + float(parts[3].replace(",", "."))
         if abs(seconds) <= MAX_SECONDS:
             return seconds

@@ -7,7 +7,7 @@ from typing import Literal
 
 from idiophone.core.errors import InputError
 from idiophone.formats.table import SEPARATORS, find_columns, split_line
-from idiophone.formats.text import NUMBER, quoted
+from idiophone.formats.text import NUMBER, quoted, ungrouped
 
 SAMPLE_CHARACTERS = 1 << 15
 LABELS = dict.fromkeys(("target", "tgt", "tar", "1", "1.0", "true", "yes", "same", "genuine"), True) | dict.fromkeys(
@@ -59,7 +59,7 @@ def find_layout(text: str, value: Value) -> Layout:
     data = [line.strip() for line in lines if line.strip(SEPARATORS) and not line.lstrip().startswith("#")]
     if not data:
         raise InputError("holds no trials")
-    if layout := _from_header(lines):
+    if layout := _from_header(lines, value):
         return layout
     candidates = []
     for separator in SEPARATORS:
@@ -73,12 +73,14 @@ def find_layout(text: str, value: Value) -> Layout:
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
-def _from_header(lines: list[str]) -> Layout | None:
+def _from_header(lines: list[str], value: Value) -> Layout | None:
     for number, line in enumerate(lines[:50], 1):
         for separator in SEPARATORS:
             cells = split_line(line.lstrip("# "), separator)
             columns = find_columns(cells, _HEADINGS)
             if not {"enrolment", "test"} <= columns.keys() or any(map(_is_score, cells)):
+                continue
+            if line.startswith("#") and len(columns) < len(cells):  # only a comment
                 continue
             below = [split_line(line, separator) for line in lines[number:] if line.strip(SEPARATORS)]
             # "enrol test target" is a trial if "target" is what that column holds, yet also a likely header.
@@ -87,8 +89,8 @@ def _from_header(lines: list[str]) -> Layout | None:
             if "nontarget" not in cells and (not below or len(below[0]) == len(cells) or separator != " "):
                 if len(columns) == 2 and len(cells) == 3:  # whatever the third column is called
                     (place,) = {0, 1, 2} - set(columns.values())
-                    values = [row[place] for row in below if len(row) == 3]
-                    columns |= {"label": place} if values and all(map(_is_label, values)) else {}
+                    holds = _is_label if value == "label" else _is_score
+                    columns |= {value: place} if below and all(map(holds, below[0][place:][:1])) else {}
                 return Layout(separator, number, columns, len(cells))
     return None
 
@@ -103,7 +105,7 @@ def _is_label(cell: str) -> bool:
 
 
 def _is_score(cell: str) -> bool:
-    return bool(_SCORE.fullmatch(cell[:99].replace("\N{MINUS SIGN}", "-")))
+    return bool(_SCORE.fullmatch(ungrouped(cell[:99].replace("\N{MINUS SIGN}", "-"))))
 
 
 def _share(column: tuple[str, ...], test: Callable[[str], bool]) -> float:

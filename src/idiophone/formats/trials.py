@@ -10,7 +10,7 @@ import numpy as np
 from idiophone.core.errors import InputError
 from idiophone.core.files import PathLike, atomic_path
 from idiophone.core.progress import tell
-from idiophone.formats.text import located, quoted, read_text, some
+from idiophone.formats.text import located, quoted, read_text, some, ungrouped
 from idiophone.formats.trial_ids import match_ids, read_enrolments, resolve_trials
 from idiophone.formats.trial_layout import LABELS, SIDES, Layout, Value, find_layout
 
@@ -186,7 +186,8 @@ def _tables(text: str, layout: Layout, path: PathLike) -> Iterator["pl.DataFrame
         widths = cells.list.len()
         # Under a header, columns that we do not read may be left empty.
         fewest = max(layout.columns.values()) + 1 if layout.n_lines_above else layout.width
-        problem = f"does not have {layout.width} fields; an id with spaces needs quotes, or tabs between the fields"
+        problem = f"does not have {layout.width} fields"
+        problem += "; an id with spaces needs quotes, or tabs between the fields" * (layout.separator == " ")
         _refuse(table, (widths < fewest) | (widths > layout.width), "line", problem, path)
         columns = {
             name: _clean(cells.list.get(place), layout.separator, chunk) for name, place in layout.columns.items()
@@ -248,7 +249,13 @@ def _parse_labels(table: "pl.DataFrame", path: PathLike) -> np.ndarray:
 def _parse_scores(table: "pl.DataFrame", path: PathLike) -> np.ndarray:
     scores = table["score"].cast(float, strict=False)
     if scores.has_nulls():
-        scores = table["score"].str.replace_many([",", "\N{MINUS SIGN}"], [".", "-"]).cast(float, strict=False)
+        cells = table["score"].str.replace("\N{MINUS SIGN}", "-")
+        if cells.str.contains(r"^-?\d+\.\d+$").any():
+            problem = "is ambiguous beside scores with a decimal point; drop the comma"
+            _refuse(table, cells.str.contains(r"^-?[1-9]\d{0,2},\d{3}$"), "score", problem, path)
+        grouped = cells.filter(cells.str.contains(r"\d[,.'\s]\d{3}[.,]")).unique()
+        cells = cells.replace({cell: ungrouped(cell) for cell in grouped})
+        scores = cells.str.replace(",", ".").cast(float, strict=False)
     _refuse(table, scores.is_nan().fill_null(True), "score", "is not a score; a score is a number", path)
     return scores.to_numpy()
 

@@ -13,7 +13,11 @@ from idiophone.formats.textgrid import Tier, is_textgrid, parse_textgrid, split_
 from idiophone.formats.tokens import entry_name
 
 MIN_TURN_SECONDS = 0.01
-_NOT_SPEAKERS = re.compile(r"\b(notes?|comments?|topics?|tasks?|sections?|translations?|gloss(es)?)\b", re.IGNORECASE)
+_NOT_SPEAKERS = re.compile(
+    r"\b(note|comment|topic|task|section|translation|gloss|transcript|transcription|text|utterance|sentence|phrase"
+    r"|syllable|orthography|tone)s?\b",
+    re.IGNORECASE,
+)
 
 Turns = dict[str, list[Span]]  # by speaker
 
@@ -81,7 +85,7 @@ def _turns_in_tiers(tiers: list[Tier], speaker: str | None) -> Turns:
             if not is_silence(label):
                 by_label[-1][label.strip()].append((start, end))
         # A bare "words" or "phones" tier covers everybody, so it is nobody's rival.
-        if owner == speaker or ((owner or not kind) and not _NOT_SPEAKERS.search(owner)):
+        if owner == speaker or len(tiers) == 1 or ((owner or not kind) and not _NOT_SPEAKERS.search(owner)):
             by_tier[owner] += [span for spans in by_label[-1].values() for span in spans]
     if speaker and _matching(by_tier, speaker) is None:
         return next((turns for turns in by_label if _matching(turns, speaker)), by_tier)
