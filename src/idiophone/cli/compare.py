@@ -1,10 +1,19 @@
 """The `compare` command."""
 
+from pathlib import Path
+
 from idiophone.cli.common import ModelFolder
 from idiophone.core.errors import InputError
 
 
-def compare(*recordings: str, model: ModelFolder = None, json: bool = False) -> None:
+def compare(
+    *recordings: str,
+    model: ModelFolder = None,
+    json: bool = False,
+    report: Path | None = None,
+    no_audio: bool = False,
+    textgrid: Path | None = None,
+) -> None:
     """Compare a known voice with a questioned one: compare KNOWN... QUESTIONED.
 
     Parameters
@@ -14,10 +23,18 @@ def compare(*recordings: str, model: ModelFolder = None, json: bool = False) -> 
         as in `call.wav#channel=2` or `memo.m4a#start=10,end=40`.
     json
         Print JSON.
+    report
+        Write an HTML page that explains the result. It contains clips of the recordings.
+    no_audio
+        Leave the clips out of the page.
+    textgrid
+        Write what each phone token of the questioned recording adds, as a Praat TextGrid.
     """
     from idiophone.jobs.compare import compare
 
     if len(recordings) < 2:
         raise InputError("compare needs a known recording and a questioned one")
-    result = compare(list(recordings[:-1]), recordings[-1], model=model)
+    result = compare(
+        list(recordings[:-1]), recordings[-1], model=model, report=report, audio=not no_audio, textgrid=textgrid
+    )
     print(result.to_json() if json else result)

@@ -1,0 +1,98 @@
+"""A comparison that also writes its page, or its evidence as a TextGrid."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from idiophone.core.errors import InputError
+from idiophone.core.files import PathLike
+from idiophone.core.parallel import thread_map
+from idiophone.core.progress import track
+from idiophone.core.recording import Recording
+from idiophone.formats.selection import parse_recording
+from idiophone.formats.textgrid import read_textgrid, write_textgrid
+from idiophone.jobs.sources import read_source
+from idiophone.jobs.weighing import NamedSource, weigh
+from idiophone.model.model import Model
+from idiophone.model.token_evidence import TokenEvidence, token_evidence
+from idiophone.model.voiceprint import Voiceprint
+from idiophone.phones.outside import timed_phones, timed_words
+from idiophone.report.clips import cut_clips
+from idiophone.report.comparison import Comparison
+from idiophone.report.comparison_page import Exhibit, write_comparison
+from idiophone.report.comparison_record import SourceRecord, record_comparison
+from idiophone.units.view import View
+
+TIERS = ("phones", "evidence", "phone part")
+
+
+def compare_and_write(
+    model: Model,
+    sources: Sequence[NamedSource],
+    rate: float | None,
+    *,
+    report: PathLike | None,
+    audio: bool,
+    textgrid: PathLike | None,
+) -> Comparison:
+    _check_destinations(report, textgrid, sources)
+
+    def examine(source: NamedSource) -> tuple[Exhibit, Voiceprint, float]:
+        sound, recording = read_source(source[0], rate, source[1])
+        analysis = model.analyse(sound, recording)
+        tokens, clips = timed_phones(analysis.alignment, sound.spans), cut_clips(sound.samples, analysis)
+        skipped = sum(start for start, _ in sound.spans) - sum(end for _, end in sound.spans[:-1])
+        exhibit = Exhibit(SourceRecord.of(sound, recording), analysis, tokens, clips)
+        return exhibit, model.voiceprint(analysis), skipped + sound.seconds
+
+    exhibits, voiceprints, ends = zip(*track(thread_map(examine, sources), "Analysing", len(sources)), strict=True)
+    found = weigh(model, voiceprints)
+    view = View(exhibits[-1].analysis, found.explanation.band)
+    evidence = token_evidence(model, found.explanation, found.known, found.questioned, view)
+    if report is not None:
+        settings = {"audio": "included" if audio else "left out"}
+        record = record_comparison(model, [each.source for each in exhibits], found.comparison, settings)
+        write_comparison(report, found.comparison, model, view.band, exhibits, evidence.totals, record, audio=audio)
+    if textgrid is not None:
+        _write_evidence(textgrid, exhibits[-1], evidence, ends[-1])
+    return found.comparison
+
+
+def _write_evidence(path: PathLike, questioned: Exhibit, evidence: TokenEvidence, seconds: float) -> None:
+    figures = [
+        [(start, end, f"{value:+.4g}") for (start, end, _), value in zip(questioned.tokens, values, strict=True)]
+        for values in (evidence.totals, evidence.phone_parts)
+    ]
+    tiers = dict(zip(TIERS, [questioned.tokens, *figures], strict=True))
+    words = timed_words(questioned.analysis.alignment, questioned.analysis.spans)
+    write_textgrid(path, ({"words": words} if words else {}) | tiers, seconds)
+
+
+def _check_destinations(report: PathLike | None, textgrid: PathLike | None, sources: Sequence[NamedSource]) -> None:
+    """Before any work: only an earlier result may be replaced, never a recording or someone's own annotation."""
+    if report is not None and textgrid is not None and os.path.realpath(report) == os.path.realpath(textgrid):
+        raise InputError(f"{report}: the page and the TextGrid need different names")
+    recordings = [parse_recording(each) for each, _ in sources if isinstance(each, str | os.PathLike | Recording)]
+    inputs = {os.path.realpath(path) for each in recordings for path in (each.path, each.alignment) if path}
+    for path, kind, is_result in ((report, "a page", _is_page), (textgrid, "a TextGrid of evidence", _is_evidence)):
+        if path is None or not os.path.exists(path):  # noqa: PTH110 - Path.exists can raise
+            continue
+        if os.path.realpath(path) in inputs:
+            raise InputError(f"{path}: the result would overwrite a file that it is made from")
+        if not Path(path).is_file() or (Path(path).stat().st_size and not is_result(Path(path))):
+            raise InputError(f"{path}: exists and is not {kind}, so it is left as it is; choose another name")
+
+
+def _is_page(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return path.suffix.lower() in (".html", ".htm") or file.read(15).lower() == b"<!doctype html>"
+    except OSError:
+        return False
+
+
+def _is_evidence(path: Path) -> bool:
+    try:
+        return tuple(tier.name for tier in read_textgrid(path)) in (TIERS, ("words", *TIERS))
+    except InputError:
+        return False

@@ -1,0 +1,131 @@
+"""What differs between a recorded comparison and its repeat."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from idiophone.report.comparison import Comparison
+from idiophone.report.comparison_record import ComparisonRecord, Page, ResultRecord, SourceRecord, headline
+from idiophone.report.record import FileRecord
+
+TOLERANCE = 0.005  # log10: half of the last digit that a page shows, since processors round differently
+MOST_LINES = 12
+
+
+@dataclass(frozen=True)
+class Repetition:
+    """It matches if the files and the model are the recorded ones, and the ratio and every share come out again."""
+
+    recorded_log10_lr: float
+    comparison: Comparison  # as repeated
+    differences: tuple[str, ...]
+    notes: tuple[str, ...]  # changes that do not spoil a match: moved files, other versions
+
+    @classmethod
+    def of(cls, page: Page, again: ComparisonRecord, comparison: Comparison) -> "Repetition":
+        then = page.record
+        differences = [*_headline_changes(page), *_input_changes(then, again), *_model_changes(then, again)]
+        differences += _result_changes(then.result, again.result)
+        return cls(then.result.log10_lr, comparison, tuple(differences), tuple(dict.fromkeys(_notes(then, again))))
+
+    @property
+    def matches(self) -> bool:
+        return not self.differences
+
+    def to_json(self) -> str:
+        ratios = {"recorded_log10_lr": self.recorded_log10_lr, "log10_lr": self.comparison.log10_lr}
+        return json.dumps(
+            {"matches": self.matches, **ratios, "differences": self.differences, "notes": self.notes}, indent=2
+        )
+
+    def __str__(self) -> str:
+        lines = [
+            f"{'Matches' if self.matches else 'Does not match'}: the log10 ratio was recorded as "
+            f"{self.recorded_log10_lr:+.3f}, and is now {self.comparison.log10_lr:+.3f}."
+        ]
+        for title, found in (("Differences:", self.differences), ("Notes:", self.notes)):
+            lines += [title] * bool(found) + [f"  {each}" for each in found[:MOST_LINES]]
+            lines += [f"  and {len(found) - MOST_LINES} more, which --json lists"] * (len(found) > MOST_LINES)
+        return "\n".join(map(printable, lines))
+
+
+def printable(text: str) -> str:
+    """Text from a record, with escapes for whatever a terminal would obey or could not print."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def _headline_changes(page: Page) -> Iterator[str]:
+    for name, figure in headline(page.record.result.log10_lr).items():
+        if page.shown[name] != figure:
+            yield f"the page was edited: it shows {page.shown[name][:40]!r} where its record gives {figure!r}"
+
+
+def _file_pairs(then: ComparisonRecord, now: ComparisonRecord) -> Iterator[tuple[FileRecord, FileRecord]]:
+    old, new = ({file.path: file for file in record.files} for record in (then, now))
+    pairs = [(a.path, b.path) for a, b in _source_pairs(then, now)]
+    pairs += [(a.alignment, b.alignment) for a, b in _source_pairs(then, now)]
+    return ((old[before], new[after]) for before, after in dict.fromkeys(pairs) if before and after)
+
+
+def _source_pairs(then: ComparisonRecord, now: ComparisonRecord) -> Iterator[tuple[SourceRecord, SourceRecord]]:
+    return zip(then.sources, now.sources, strict=True)
+
+
+def _input_changes(then: ComparisonRecord, now: ComparisonRecord) -> Iterator[str]:
+    for old, new in _file_pairs(then, now):
+        if old.sha256 != new.sha256:
+            yield (
+                f"{new.path} is not the recorded file: it had {old.n_bytes:,} bytes and SHA-256 {old.sha256[:16]}, "
+                f"and has {new.n_bytes:,} and {new.sha256[:16]}"
+            )
+    for before, after in _source_pairs(then, now):
+        if before.path is None and before.samples_sha256 != after.samples_sha256:
+            yield f"the samples given for {before.name} are not the recorded ones"
+
+
+def _model_changes(then: ComparisonRecord, now: ComparisonRecord) -> Iterator[str]:
+    old, new = then.model, now.model
+    if old.sha256 != new.sha256:
+        yield f"{new.name} is not the recorded model: its SHA-256 was {old.sha256[:16]}, and is {new.sha256[:16]}"
+        yield from (f"model setting {change}" for change in _changes(old.recipe, new.recipe))
+
+
+def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+    for name in {**old, **new}:
+        before, after = old.get(name, "absent"), new.get(name, "absent")
+        if isinstance(before, dict) and isinstance(after, dict):
+            yield from (f"{name}.{change}" for change in _changes(before, after))
+        elif before != after:
+            before, after = ("present" if isinstance(each, dict) else each for each in (before, after))
+            yield f"{name} was {before}, and is {after}"
+
+
+def _result_changes(old: ResultRecord, new: ResultRecord) -> Iterator[str]:
+    if old.band != new.band:
+        yield f"the band was {old.band}, and is {new.band}"
+    shares = [
+        (f"the share of {name}", before.get(name, 0.0), after.get(name, 0.0))
+        for before, after in ((old.phones, new.phones), (old.other, new.other))
+        for name in {**before, **after}
+    ]
+    shares.sort(key=lambda share: -abs(share[1] - share[2]))
+    for name, before, after in [("the log10 ratio", old.log10_lr, new.log10_lr), *shares]:
+        if not abs(before - after) <= TOLERANCE:  # true of NaN too
+            yield f"{name} was {before:+.3f}, and is {after:+.3f}"
+
+
+def _notes(then: ComparisonRecord, now: ComparisonRecord) -> Iterator[str]:
+    changed = {old.path for old, new in _file_pairs(then, now) if old.sha256 != new.sha256}
+    for old, new in _file_pairs(then, now):
+        if old.path != new.path and old.path not in changed:
+            yield f"{old.path} was found at {new.path}"
+    for before, after in _source_pairs(then, now):
+        same_sound = before.samples_sha256 == after.samples_sha256
+        if before.path in changed and same_sound:
+            yield f"the part of {after.path} that is used still has the same samples"
+        elif before.path and before.path not in changed and not same_sound:
+            yield f"{after.path} is the recorded file, but decoding it gave other samples"
+    if then.model.name != now.model.name and then.model.sha256 == now.model.sha256:
+        yield f"the model {then.model.name} was found as {now.model.name}"
+    yield from _changes(then.versions, now.versions)
