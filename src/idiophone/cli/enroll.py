@@ -1,0 +1,25 @@
+"""The `enroll` command."""
+
+from pathlib import Path
+
+from idiophone.cli.store_options import StorePath
+
+
+def enroll(name: str, /, *audio: str, store: StorePath, model: Path | None = None, replace: bool = False) -> None:
+    """Add recordings of a speaker to a store, which is made if need be.
+
+    Parameters
+    ----------
+    name
+        The speaker. If they are enrolled already, the recordings are added to theirs.
+    audio
+        One or more recordings of that speaker alone.
+    model
+        The model that a new store copies and keeps. Without it, that is the built-in English one.
+    replace
+        Drop the speaker's earlier recordings.
+    """
+    from idiophone.jobs.store import Store
+    from idiophone.report.decisions import speaker_line
+
+    print("Enrolled", speaker_line(Store(store, model=model).enroll(name, list(audio), replace=replace)))

@@ -1,0 +1,143 @@
+"""Enrolling speakers, and recognising them later."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from idiophone.backend.decision import DecisionRule
+from idiophone.backend.normalisation import all_pairs
+from idiophone.core.cache import digest
+from idiophone.core.errors import InputError
+from idiophone.core.files import PathLike
+from idiophone.core.parallel import thread_map
+from idiophone.core.progress import tell, track
+from idiophone.formats.text import quoted
+from idiophone.jobs.sources import Source, analyse_source, as_list, read_source
+from idiophone.jobs.verification import UPDATE_SECONDS, Stream, decide, log10_bounds
+from idiophone.model.explanation import LN_10
+from idiophone.model.lineup import Lineup
+from idiophone.model.model import Model
+from idiophone.model.voiceprint import Voiceprint, merge_voiceprints
+from idiophone.report.comparison import Side
+from idiophone.report.decisions import Candidate, Identification, Verification
+from idiophone.store.folder import StoreFolder
+from idiophone.store.search import Search
+from idiophone.store.speaker import Speaker, checked_name, open_speaker, speaker_parts, speaker_to_bytes, stored_bands
+
+DEFAULT_RULE = DecisionRule()
+N_CANDIDATES = 5
+N_SPARE_CANDIDATES = 5  # also scored exactly, since packing can swap close neighbours
+
+
+class Store:
+    """Enrolled speakers in a folder, which the first enrolment makes. Threads and processes may share it.
+
+    A recording is a path, an array of samples at `rate`, or an `(array, rate)` pair. A new store takes a copy of
+    `model`, or of the built-in one, and uses that copy ever after. Nothing here detects a replayed or cloned voice.
+    """
+
+    def __init__(self, folder: PathLike, *, model: PathLike | Model | None = None) -> None:
+        self._folder = StoreFolder(folder, model)
+        self._search = Search(self._folder)
+
+    def __repr__(self) -> str:
+        return f"Store({str(self._folder.path)!r})"
+
+    def __contains__(self, name: str) -> bool:
+        return self._folder.exists and self._folder.path_of(checked_name(name)).exists()
+
+    def enroll(
+        self, name: str, audio: Source | Sequence[Source], *, rate: float | None = None, replace: bool = False
+    ) -> Speaker:
+        """Add one or more recordings to a speaker, all or none. With `replace`, the earlier ones are dropped."""
+        name, sources, model = checked_name(name), as_list(audio), self._folder.model_to_enrol_with()
+        found = thread_map(lambda source: _hashed_voiceprint(model, source, rate), sources)
+        new = list(track(found, "Enrolling", len(sources)))
+        with self._folder.writing_with(model) as model:
+            earlier = None if replace else self._read(name, model)
+            hashes, voiceprints = ([*earlier[0].recordings], [earlier[1]]) if earlier else ([], [])
+            for hashed, voiceprint in new:
+                if hashed in hashes:
+                    tell(f"{voiceprint.name}: is already enrolled for {quoted(name)}, and counts once")
+                else:
+                    hashes.append(hashed)
+                    voiceprints.append(voiceprint)
+            merged = merge_voiceprints(voiceprints)
+            speaker = Speaker(name, merged.quality, tuple(hashes))
+            self._folder.put(name, speaker_to_bytes(speaker, speaker_parts(merged, model), model))
+        return speaker
+
+    def verify(
+        self, name: str, audio: Source, *, rate: float | None = None, rule: DecisionRule = DEFAULT_RULE
+    ) -> Verification:
+        """Whether a recording is of the speaker `name`, with the ratio and its shares as `compare` gives them."""
+        model = self._folder.model()
+        lineup = Lineup(model, [self._known(name, model)])
+        return decide(lineup, model.voiceprint(analyse_source(model, audio, rate)), rule)
+
+    def stream(
+        self, name: str, *, rate: float, rule: DecisionRule = DEFAULT_RULE, update_seconds: float = UPDATE_SECONDS
+    ) -> Stream:
+        """Verify audio at `rate` that arrives in chunks, against the speaker as enrolled now."""
+        model = self._folder.model()
+        return Stream(model, self._known(name, model), rate, rule, update_seconds)
+
+    def identify(
+        self, audio: Source, *, rate: float | None = None, rule: DecisionRule = DEFAULT_RULE, top: int = N_CANDIDATES
+    ) -> Identification:
+        """Which enrolled speaker a recording is of, if any, with the `top` candidates.
+
+        The first call loads the speakers. Later ones read only what has changed.
+        """
+        if top < 1:
+            raise InputError(f"the number of candidates must be 1 or more, not {top}")
+        model = self._folder.model()
+        questioned = model.voiceprint(analyse_source(model, audio, rate))
+        side, names = Side(questioned.name, questioned.quality), self._search.ranking(questioned, model)
+        known = [found[1] for name in names[: top + N_SPARE_CANDIDATES] if (found := self._read(name, model))]
+        if not known:
+            return Identification(None, (), (), 0, None, True, side)
+        bounded, unbounded = Lineup(model, known).log_ratios([questioned], all_pairs(len(known), 1))
+        order = (-unbounded).argsort(kind="stable")
+        candidates = [Candidate(known[i].name, float(bounded[i]) / LN_10, float(unbounded[i]) / LN_10) for i in order]
+        threshold = rule.threshold(log10_bounds(model, [known[order[0]], questioned]), len(names))
+        matching = tuple(each.speaker for each in candidates if each.score >= threshold.log10_lr)
+        best = matching[0] if matching else None
+        return Identification(
+            best, tuple(candidates[:top]), matching[1:], len(names), threshold.log10_lr, threshold.supported, side
+        )
+
+    def speakers(self) -> list[Speaker]:
+        """Everyone enrolled, by name."""
+        model, stamps, speakers = self._folder.model(), self._folder.stamps(), []
+        for stamp in track(stamps, "Reading speakers", len(stamps)):
+            with suppress(FileNotFoundError), open_speaker(self._folder.file(stamp), model) as file:
+                speakers.append(file.speaker)
+        return sorted(speakers, key=lambda each: each.name)
+
+    def remove(self, name: str) -> None:
+        """Delete the one file that holds anything of a speaker."""
+        name = checked_name(name)
+        if not self._folder.delete(name):
+            raise self._unknown(name)
+        self._search.forget(self._folder.path_of(name).name)
+
+    def _read(self, name: str, model: Model) -> tuple[Speaker, Voiceprint] | None:
+        with suppress(FileNotFoundError), open_speaker(self._folder.path_of(name), model) as file:
+            return file.speaker, file.voiceprint(model)
+        return None
+
+    def _known(self, name: str, model: Model) -> Voiceprint:
+        if (found := self._read(checked_name(name), model)) is None:
+            raise self._unknown(name)
+        return found[1]
+
+    def _unknown(self, name: str) -> InputError:
+        return InputError(f"{self._folder.path}: nobody is enrolled as {quoted(name)}")
+
+
+def _hashed_voiceprint(model: Model, source: Source, rate: float | None) -> tuple[str, Voiceprint]:
+    """With all the work done, so that no audio is held and other writers do not wait for it."""
+    audio, recording = read_source(source, rate)
+    voiceprint = model.voiceprint(model.analyse(audio, recording))
+    statistics = {band: voiceprint.in_band(band) for band in stored_bands(voiceprint, model)}
+    return digest(audio.samples.tobytes())[:16], Voiceprint(voiceprint.name, voiceprint.quality, statistics.__getitem__)

@@ -1,0 +1,109 @@
+"""The answers of a store, and how they are put into words."""
+
+import html
+import json
+import textwrap
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from idiophone.report.comparison import Comparison, Side, two_figures
+from idiophone.store.speaker import Speaker
+
+UNSUPPORTED = (
+    "That is more than the model's calibration can vouch for, so the score before bounding decides, and the rate of "
+    "false accepts is not assured."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification(Comparison):
+    """A comparison with an enrolled speaker, and the decision. It is true only if the claim is accepted."""
+
+    speaker: str
+    accepted: bool
+    log10_threshold: float
+    threshold_supported: bool  # if not, the threshold lies beyond `log10_bounds`
+
+    def __bool__(self) -> bool:
+        return self.accepted
+
+    @property
+    def decision(self) -> str:
+        verdict = "Accepted" if self.accepted else "Not accepted"
+        needed = f"{verdict} as {self.speaker}. A likelihood ratio of {_ratio(self.log10_threshold)} is needed."
+        return needed if self.threshold_supported else f"{needed} {UNSUPPORTED}"
+
+    def __str__(self) -> str:
+        return f"{textwrap.fill(self.decision, 100)}\n\n{super().__str__()}"
+
+    def _repr_html_(self) -> str:
+        return f"<p><b>{html.escape(self.decision)}</b></p>{super()._repr_html_()}"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    speaker: str
+    log10_lr: float  # bounded, as `verify` gives it
+    score: float  # the same before bounding: what ranks and decides, and no ratio to quote
+
+
+@dataclass(frozen=True)
+class Identification:
+    """Who speaks, or None for nobody known. It is true only if someone is named."""
+
+    speaker: str | None
+    candidates: tuple[Candidate, ...]  # the best first
+    also_matching: tuple[str, ...]  # other candidates who reach the threshold too
+    n_enrolled: int
+    log10_threshold: float | None  # for the best score; None if nobody is enrolled
+    threshold_supported: bool
+    questioned: Side
+
+    def __bool__(self) -> bool:
+        return self.speaker is not None
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2)
+
+    @property
+    def decision(self) -> str:
+        if self.log10_threshold is None:
+            return "Nobody known: the store is empty."
+        sentences = ["Nobody known." if self.speaker is None else f"The speaker is taken to be {self.speaker}."]
+        if self.also_matching:
+            sentences.append(f"But the voice also matches {', '.join(self.also_matching)}.")
+        sentences.append(f"With {self.n_enrolled:,} enrolled, a score of {self.log10_threshold:+.2f} is needed.")
+        return " ".join(sentences if self.threshold_supported else [*sentences, UNSUPPORTED])
+
+    def __str__(self) -> str:
+        rows = [f"{each.score:+7.2f}{each.log10_lr:+10.2f}  {each.speaker}" for each in self.candidates]
+        return "\n".join(
+            [textwrap.fill(self.decision, 100), *(["", "  Score  log10 LR  Speaker", *rows] if rows else [])]
+        )
+
+    def _repr_html_(self) -> str:
+        rows = "".join(
+            f"<tr><td>{html.escape(each.speaker)}</td><td>{each.score:+.2f}</td><td>{each.log10_lr:+.2f}</td></tr>"
+            for each in self.candidates
+        )
+        heading = "<tr><th>Speaker</th><th>Score</th><th>log10 LR</th></tr>"
+        return f"<p><b>{html.escape(self.decision)}</b></p><table>{heading}{rows}</table>"
+
+
+def _ratio(log10_lr: float) -> str:
+    return f"{'' if log10_lr >= 0 else '1/'}{two_figures(10 ** abs(log10_lr))}"
+
+
+def speakers_json(speakers: Sequence[Speaker]) -> str:
+    rows = [{"name": each.name, "n_recordings": len(each.recordings), **asdict(each.quality)} for each in speakers]
+    return json.dumps(rows, indent=2)
+
+
+def speaker_line(speaker: Speaker) -> str:
+    count, band = len(speaker.recordings), "wide" if speaker.quality.band == "wide" else "telephone"
+    recordings = f"{count} recording{'' if count == 1 else 's'}"
+    return f"{speaker.name}: {recordings}, {speaker.quality.speech_seconds:.1f} s of speech, {band} band"

@@ -1,0 +1,1 @@
+"""Enrolled speakers: their files on disk, the search among them, and audio that arrives in chunks."""

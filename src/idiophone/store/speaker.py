@@ -1,0 +1,128 @@
+"""One enrolled speaker, and the safetensors file that holds them."""
+
+import os
+import unicodedata
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+
+from idiophone.core.arrays import Arrays, flatten, grouped
+from idiophone.core.cache import digest
+from idiophone.core.errors import InputError
+from idiophone.features.quality import Quality
+from idiophone.features.spectrogram import Band
+from idiophone.formats.text import quoted
+from idiophone.model.model import Model
+from idiophone.model.voiceprint import Representations, Voiceprint
+
+SUFFIX = ".safetensors"
+MOST_NAME_LENGTH = 256
+STATISTICS, SEARCH = "statistics", "search"
+_UNPRINTABLE = {"Cc", "Cs", "Zl", "Zp"}  # controls, lone surrogates and line breaks
+
+
+@dataclass(frozen=True)
+class Speaker:
+    name: str
+    quality: Quality  # of all the recordings together
+    recordings: tuple[str, ...]  # a hash of each one's samples, so that none is counted twice
+
+
+class _Header(msgspec.Struct):
+    speaker: Speaker
+    model: str  # its digest
+    checksums: dict[str, int]  # of each part, such as "search/wide"
+
+
+def checked_name(name: str) -> str:
+    """A name in one Unicode form, since keyboards and file systems spell accents in two ways."""
+    if not isinstance(name, str) or not name.strip():
+        raise InputError(f"a speaker's name must be some text, not {name!r}")
+    if len(name) > MOST_NAME_LENGTH or any(unicodedata.category(each) in _UNPRINTABLE for each in name):
+        raise InputError(f"{quoted(name)}: a name must be one line of at most {MOST_NAME_LENGTH} characters")
+    return unicodedata.normalize("NFC", name)
+
+
+def file_name(name: str) -> str:
+    """A hash, so that a name is never read as a path, and case counts on every file system."""
+    return digest(name.encode())[:32] + SUFFIX
+
+
+def stored_bands(voiceprint: Voiceprint, model: Model) -> list[Band]:
+    """Those in which a voice may be compared: a wide-band one needs the narrow band too, to meet a telephone call."""
+    return [band for band in model.bands if band in ("narrow", model.band_for([voiceprint]))]
+
+
+def speaker_parts(voiceprint: Voiceprint, model: Model) -> dict[str, Arrays]:
+    """In each band, the statistics and a packed speaker model for searching."""
+    parts = {}
+    for band in stored_bands(voiceprint, model):
+        statistics, packed = voiceprint.in_band(band), {}
+        for name, each in model.bands[band].systems.items():
+            (enrolment,) = each.enrolments([statistics[name]])
+            packed[name] = enrolment | each.system.packed(enrolment)
+        parts |= {f"{STATISTICS}/{band}": flatten(statistics), f"{SEARCH}/{band}": flatten(packed)}
+    return {part: {key: np.ascontiguousarray(each) for key, each in arrays.items()} for part, arrays in parts.items()}
+
+
+def speaker_to_bytes(speaker: Speaker, parts: dict[str, Arrays], model: Model) -> bytes:
+    header = _Header(speaker, model.digest, {part: _checksum(arrays) for part, arrays in parts.items()})
+    return safetensors.numpy.save(flatten(parts), {"header": msgspec.json.encode(header, enc_hook=float).decode()})
+
+
+def _checksum(arrays: Arrays) -> int:
+    checksum = 0
+    for key in sorted(arrays):
+        checksum = zlib.crc32(arrays[key].data, checksum)
+    return checksum
+
+
+class SpeakerFile:
+    """An open file, of which only the parts asked for are read."""
+
+    def __init__(self, tensors: Any, path: Path, model: Model) -> None:
+        self._tensors = tensors
+        self._header = msgspec.json.decode((tensors.metadata() or {})["header"], type=_Header)
+        self.speaker = self._header.speaker
+        if self._header.model != model.digest:
+            raise InputError(f"{path}: {quoted(self.speaker.name)} was enrolled with another model than this store's")
+        if path.name != file_name(self.speaker.name):
+            raise InputError(f"{path}: is a stray copy of the file of {quoted(self.speaker.name)}: delete it")
+
+    def part(self, kind: str, band: Band) -> Representations:
+        part, keys = f"{kind}/{band}", self._tensors.keys()
+        arrays = {key[len(part) + 1 :]: self._tensors.get_tensor(key) for key in keys if key.startswith(part)}
+        if _checksum(arrays) != self._header.checksums[part]:
+            raise safetensors.SafetensorError(f"the numbers of {quoted(self.speaker.name)} are not those saved")
+        return grouped(arrays)
+
+    def voiceprint(self, model: Model) -> Voiceprint:
+        """The exact statistics, read now: the file may be replaced later."""
+        statistics = {band: self.part(STATISTICS, band) for band in stored_bands(self.without_statistics, model)}
+        return replace(self.without_statistics, in_band=statistics.__getitem__)
+
+    @property
+    def without_statistics(self) -> Voiceprint:
+        return Voiceprint(self.speaker.name, self.speaker.quality, lambda _: {})
+
+
+@contextmanager
+def open_speaker(path: Path, model: Model) -> Iterator[SpeakerFile]:
+    """Raises FileNotFoundError if there is no such file, as when another process has just removed it."""
+    try:
+        with safetensors.safe_open(path, "numpy") as tensors:
+            yield SpeakerFile(tensors, path, model)
+    except (safetensors.SafetensorError, msgspec.DecodeError, KeyError) as error:
+        raise InputError(f"{path}: is damaged, so delete it and enrol that speaker again: {error}") from error
+    except OSError as error:
+        # safetensors reports every failure to open as a missing file.
+        if isinstance(error, FileNotFoundError) and (not path.exists() or os.access(path, os.R_OK)):
+            raise
+        raise InputError(f"{path}: cannot be read: check that it is a file, and yours") from error
