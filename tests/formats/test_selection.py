@@ -81,6 +81,11 @@ def test_turns_from_a_textgrid_leave_out_overlap(tiers):
     assert parse_recording("talk.wav#turns=talk.TextGrid,speaker=ann").spans == ((0, 3), (6, 8))
 
 
+def test_a_speaker_s_accents_may_be_typed_either_way():
+    Path("a.rttm").write_bytes(rttm([(0, 1, "Zoe\u0308"), (2, 1, "Zo\xeb"), (4, 1, "Bob")]).encode())
+    assert parse_recording("talk.wav#turns=a.rttm,speaker=zoe\u0308").spans == ((0, 1), (2, 3))
+
+
 def test_turns_from_an_rttm_file_of_many_recordings():
     Path("all.rttm").write_text(rttm([(0, 9, "Ann")], "other") + rttm([(6, 2, "Ann"), (0, 4, "Ann"), (3, 2, "Bob")]))
     assert parse_recording("talk.wav#turns=all.rttm,speaker=Ann,start=1").spans == ((1, 3), (6, 8))

@@ -12,7 +12,7 @@ Object class = "TextGrid"
 -0 2 <exists> 2 ! 7 is a comment
 "IntervalTier" "a ""b""" 0 2 2
 -0 5e-1 "item [1]:
-""IntervalTier"" ɑ!"
+""IntervalTier"" ʃ!"
 0.5 2 ""
 "TextTier" "" 0 2 1
 1.25 "9"
@@ -25,7 +25,7 @@ def test_read_as_praat_reads_it(tmp_path, encoding, ending):
     mark = "\ufeff" if "16" in encoding else ""
     (tmp_path / "a").write_bytes((mark + SHORT.replace("\n", ending)).encode(encoding))
     assert read_textgrid(tmp_path / "a") == [
-        Tier('a "b"', ((0, 0.5, 'item [1]:\n"IntervalTier" ɑ!'), (0.5, 2, ""))),
+        Tier('a "b"', ((0, 0.5, 'item [1]:\n"IntervalTier" ʃ!'), (0.5, 2, ""))),
         Tier("", ((1.25, 1.25, "9"),), holds_points=True),
     ]
 

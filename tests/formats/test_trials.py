@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from idiophone.core.errors import InputError
 from idiophone.core.recording import Recording
+from idiophone.formats import trial_tables
 from idiophone.formats import trials as trials_module
 from idiophone.formats.trials import (
     Trials,
@@ -122,6 +123,7 @@ def test_scores_are_joined_by_pair(file, text):
         (SCORES, "ann x imp\n", "key: has no target trials"),
         (SCORES, KEY + "\nbob y maybe\n", "key, line 5: 'maybe' is not a label"),
         (SCORES, "bob y maybe\n" + KEY, "key, line 1: 'maybe' is not a label"),
+        (SCORES, KEY + "bob y z target\n", "key, line 4: 'bob y z target' does not have 3 fields"),
         (SCORES, KEY + "bob y\n", "key, line 4: 'bob y' does not have 3 fields"),
         (SCORES, "Ann Lee x target\nBob Roe x nontarget\n", "key, line 1: 'x' is not a label"),
         (SCORES, KEY + "ann x nontarget\n", r"key: has repeated pairs that disagree: 1 trial \('ann x'\)"),
@@ -147,7 +149,7 @@ def test_harmless_differences_are_reported(file, capsys):
 
 
 def test_chunks_change_neither_results_nor_line_numbers(file, monkeypatch):
-    monkeypatch.setattr(trials_module, "CHUNK_CHARACTERS", 7)
+    monkeypatch.setattr(trial_tables, "CHUNK_CHARACTERS", 7)
     monkeypatch.setattr(trials_module, "CHUNK_TRIALS", 2)
     path = file("\n" * 20 + KEY)
     write_trials(path, read_trials(path))
@@ -213,6 +215,11 @@ def test_spk2utt_with_any_separator(tmp_path_factory, models, separator):
 def test_a_model_with_no_recordings_is_refused(file):
     with pytest.raises(InputError, match="line 2: needs a model and at least one"):
         read_enrolments(file("ann x\nbob\n"))
+
+
+def test_an_empty_model_is_refused(file):
+    with pytest.raises(InputError, match="line 2: needs a model"):
+        read_enrolments(file("modelid\tsegment\tside\n\tx\ta\n"))
 
 
 def test_what_an_enrolment_id_may_be():

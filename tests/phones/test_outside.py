@@ -113,7 +113,7 @@ def test_choosing_a_tier(aligned):
     ("labels", "expected"),
     [
         ("ah0_B N_I s-t+r ax-h spn [noise] <unk>", "AH N T AH"),
-        ("tʃ dʒ aj ɔj ʉː cʰ ɲ ɫ̩ ç t̪ j", "CH JH AY OY UW K N L HH TH Y"),  # noqa: RUF001
+        ("tʃ dʒ aj ɔj ʉː cʰ ɲ ɫ̩ ç t̪ j", "CH JH AY OY UW K N L HH TH Y"),
     ],
 )
 def test_labels_are_mapped_to_arpabet(aligned, labels, expected):

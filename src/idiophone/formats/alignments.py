@@ -7,7 +7,7 @@ from idiophone.core.errors import InputError
 from idiophone.core.recording import Recording
 from idiophone.formats.ctm import Ctm, ctm_word, parse_ctm
 from idiophone.formats.htk_labels import is_mlf, parse_labels, parse_mlf
-from idiophone.formats.text import NUMBER, cached_by_file, located, numbered_lines, quoted, read_text, some
+from idiophone.formats.text import NUMBER, cached_by_file, folded, located, numbered_lines, quoted, read_text, some
 from idiophone.formats.textgrid import Tier, is_textgrid, parse_textgrid, split_tier_name
 from idiophone.formats.tokens import Token, Tokens, entry_name
 
@@ -65,12 +65,10 @@ def _from_channels(channels: dict[str, list[Token]], recording: Recording, name:
 def _from_tiers(tiers: list[Tier], recording: Recording) -> Tokens:
     def tiers_of(kind: str, owner: str | None) -> list[Tier]:
         named = ((tier, *split_tier_name(tier.name)) for tier in tiers)
-        return [
-            tier for tier, who, what in named if what == kind and (owner is None or who.casefold() == owner.casefold())
-        ]
+        return [tier for tier, who, what in named if what == kind and (owner is None or folded(who) == folded(owner))]
 
     if recording.tier:
-        named = [tier for tier in tiers if tier.name.strip().casefold() == recording.tier.casefold()]
+        named = [tier for tier in tiers if folded(tier.name) == folded(recording.tier)]
         # Where `tier` chose someone's turns, a tier of everybody's phones serves too.
         found = tiers_of("phones", recording.tier) or named or (tiers_of("phones", "") if recording.spans else [])
     else:

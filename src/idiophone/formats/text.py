@@ -2,6 +2,7 @@
 
 import re
 import threading
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, wraps
@@ -36,10 +37,13 @@ def read_text(path: PathLike) -> str:
     """A file in UTF-8, UTF-16 with a byte-order mark, or Windows-1252, with every line ending as a line feed."""
     from bs4.dammit import UnicodeDammit
 
-    text = UnicodeDammit(read_bytes(path), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-    if "\0" in text:
-        raise InputError(f"{path}: is not a text file; if it is a spreadsheet or a document, save it as UTF-8 text")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    if not (content := read_bytes(path)):
+        return ""
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup or ""
+    if "\0" in text or decoded.contains_replacement_characters:
+        raise InputError(f"{path}: is not a text file in a known encoding; save it as UTF-8 text, such as CSV UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -71,6 +75,11 @@ def parse_seconds(value: str, what: str = "time") -> float:
         if abs(seconds) <= MAX_SECONDS:
             return seconds
     raise InputError(f"{what} {quoted(value)} is not a time; write seconds, such as 75.5, or 1:15.5")
+
+
+def folded(name: str) -> str:
+    """A speaker's or a tier's name without its letter case, and with accents composed in one way."""
+    return unicodedata.normalize("NFC", name.strip()).casefold()
 
 
 def quoted(value: str) -> str:

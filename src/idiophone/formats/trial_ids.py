@@ -15,7 +15,7 @@ from idiophone.core.files import PathLike
 from idiophone.core.recording import Recording
 from idiophone.formats.corpus import AUDIO_SUFFIXES
 from idiophone.formats.table import MAX_TITLE_ROWS, SEPARATORS, find_columns, split_line
-from idiophone.formats.text import numbered_lines, quoted, read_text, some
+from idiophone.formats.text import quoted, read_text, some
 from idiophone.formats.trial_layout import SIDES
 
 if TYPE_CHECKING:
@@ -31,7 +31,8 @@ _HEADINGS = {
 
 def read_enrolments(path: PathLike) -> dict[str, list[str]]:
     """Each model's recordings, from `model segment [side]` lines or from spk2utt's `model segment segment ...`."""
-    lines = [(number, line) for number, line in numbered_lines(read_text(path)) if line.strip(SEPARATORS)]
+    numbered = enumerate(read_text(path).split("\n"), 1)  # unstripped, since a leading tab ends an empty cell
+    lines = [(number, line) for number, line in numbered if line.strip(SEPARATORS) and not line.startswith("#")]
     lines, separator, columns = _enrolment_layout(lines)
     rows = [(number, split_line(line, separator)) for number, line in lines]
     if not rows:

@@ -1,21 +1,18 @@
 """Trial lists, keys and score files in the Kaldi, VoxCeleb and NIST layouts."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
+import polars as pl
 
 from idiophone.core.errors import InputError
 from idiophone.core.files import PathLike, atomic_path
 from idiophone.core.progress import tell
-from idiophone.formats.text import located, quoted, read_text, some, ungrouped
+from idiophone.formats.text import located, read_text, some, ungrouped
 from idiophone.formats.trial_ids import match_ids, read_enrolments, resolve_trials
-from idiophone.formats.trial_layout import LABELS, SIDES, Layout, Value, find_layout
-
-if TYPE_CHECKING:
-    import polars as pl
+from idiophone.formats.trial_layout import LABELS, SIDES, Value, find_layout
+from idiophone.formats.trial_tables import refuse, tables
 
 __all__ = [
     "Trials",
@@ -28,7 +25,6 @@ __all__ = [
     "write_trials",
 ]
 
-CHUNK_CHARACTERS = 1 << 24
 CHUNK_TRIALS = 1 << 20
 
 
@@ -150,113 +146,55 @@ def _read(path: PathLike, value: Value) -> tuple[Trials, np.ndarray | None]:
     text = read_text(path)
     with located(path):
         layout = find_layout(text, value)
-    enrolment_ids: dict[str, int] = {}
-    test_ids: dict[str, int] = {}
     enrolments, tests, values = [], [], []
-    for table in _tables(text, layout, path):
-        enrolments.append(_number(table["enrolment"], enrolment_ids))
-        tests.append(_number(_with_side(table, path), test_ids))
+    for table in tables(text, layout, path):
+        enrolments.append(table["enrolment"].cast(pl.Categorical))
+        tests.append(_with_side(table, path).cast(pl.Categorical))
         if value in layout.columns:
             values.append(_parse_labels(table, path) if value == "label" else _parse_scores(table, path))
-    if not enrolment_ids:
+    if not enrolments:
         raise InputError(f"{path}: holds no trials")
-    trials = Trials(list(enrolment_ids), list(test_ids), np.concatenate(enrolments), np.concatenate(tests))
+    (enrolment_ids, enrolment_places), (test_ids, test_places) = _number(enrolments), _number(tests)
+    trials = Trials(enrolment_ids, test_ids, enrolment_places, test_places)
     return trials, np.concatenate(values) if values else None
 
 
-def _tables(text: str, layout: Layout, path: PathLike) -> Iterator["pl.DataFrame"]:
-    """A part of the file at a time, which bounds memory, with each row's "number", its "line" and its named cells."""
-    import polars as pl
-
-    start, n_lines = 0, 0
-    blank = f" \t\N{NO-BREAK SPACE}{layout.separator}"
-    while start < len(text):
-        end = text.find("\n", start + CHUNK_CHARACTERS)
-        chunk = text[start : len(text) if end < 0 else end]
-        lines = pl.Series([chunk]).str.split("\n")[0].rename("line")
-        table = lines.to_frame().with_row_index("number", n_lines + 1)
-        start, n_lines = start + len(chunk) + 1, n_lines + len(lines)
-        line = pl.col("line")
-        table = table.with_columns(line.str.strip_chars_end(blank).str.strip_chars_start(" ")).filter(
-            (pl.col("number") > layout.n_lines_above) & (line != "") & ~line.str.starts_with("#")
-        )
-        if table.is_empty():
-            continue
-        cells = _split(table["line"], layout.separator, chunk)
-        widths = cells.list.len()
-        # Under a header, columns that we do not read may be left empty.
-        fewest = max(layout.columns.values()) + 1 if layout.n_lines_above else layout.width
-        problem = f"does not have {layout.width} fields"
-        problem += "; an id with spaces needs quotes, or tabs between the fields" * (layout.separator == " ")
-        _refuse(table, (widths < fewest) | (widths > layout.width), "line", problem, path)
-        columns = {
-            name: _clean(cells.list.get(place), layout.separator, chunk) for name, place in layout.columns.items()
-        }
-        table = table.with_columns(**columns)
-        _refuse(table, (table["enrolment"] == "") | (table["test"] == ""), "line", "has an empty id", path)
-        yield table
-
-
-def _split(lines: "pl.Series", separator: str, chunk: str) -> "pl.Series":
-    """Each line's cells, still with any quotes. A plain split is much faster, where it is enough."""
-    in_quotes = '"(?:[^"]|"")*"'
-    if separator == " " and any(odd in chunk for odd in ('"', "\t", "  ", "\N{NO-BREAK SPACE}")):
-        return lines.str.extract_all(rf"{in_quotes}|\S+")
-    if '"' in chunk:
-        mark = f"\\x{ord(separator):02x}"
-        return (lines + separator).str.extract_all(rf" *{in_quotes} *{mark}|[^{mark}]*{mark}")
-    return lines.str.split(separator)
-
-
-def _clean(cells: "pl.Series", separator: str, chunk: str) -> "pl.Series":
-    if '"' not in chunk:
-        return cells if separator == " " else cells.str.strip_chars()
-    cells = cells.str.strip_suffix(separator).str.strip_chars()
-    inner = cells.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
-    return inner.zip_with(cells.str.starts_with('"') & cells.str.ends_with('"'), cells)
-
-
-def _refuse(table: "pl.DataFrame", bad: "pl.Series", column: str, problem: str, path: PathLike) -> None:
-    if bad.any():
-        row = table.filter(bad).row(0, named=True)
-        raise InputError(f"{path}, line {row['number']}: {quoted(row[column])} {problem}")
-
-
-def _number(ids: "pl.Series", known: dict[str, int]) -> np.ndarray:
-    """(n_rows,) each id's place in `known`, which gains the new ones."""
-    import polars as pl
-
+def _number(parts: list[pl.Series]) -> tuple[list[str], np.ndarray]:
+    """The distinct ids of a categorical column in order of appearance, and (n_trials,) each row's place among them."""
+    ids = pl.concat(parts)
     distinct = ids.unique(maintain_order=True)
-    places = np.array([known.setdefault(name, len(known)) for name in distinct.to_list()], np.int32)
-    return places[ids.cast(pl.Enum(distinct)).to_physical().to_numpy()]
+    codes = distinct.to_physical().to_numpy()
+    places = np.empty(codes.max() + 1, np.int32)
+    places[codes] = np.arange(len(codes))
+    return distinct.to_list(), places[ids.to_physical().to_numpy()]
 
 
-def _with_side(table: "pl.DataFrame", path: PathLike) -> "pl.Series":
+def _with_side(table: pl.DataFrame, path: PathLike) -> pl.Series:
     if "side" not in table.columns:
         return table["test"]
     sides = table["side"].str.to_lowercase().replace({"1": "a", "2": "b"})
-    _refuse(table, ~sides.is_in(SIDES), "side", "is not a side; write a or b", path)
+    refuse(table, ~sides.is_in(SIDES), "side", "is not a side; write a or b", path)
     return table["test"] + ":" + sides
 
 
-def _parse_labels(table: "pl.DataFrame", path: PathLike) -> np.ndarray:
+def _parse_labels(table: pl.DataFrame, path: PathLike) -> np.ndarray:
     labels = table["label"].str.to_lowercase().replace_strict(LABELS, default=None)
     problem = "is not a label; write target or nontarget, tgt or imp, 1 or 0, true or false"
-    _refuse(table, labels.is_null(), "label", problem, path)
+    refuse(table, labels.is_null(), "label", problem, path)
     return labels.to_numpy()
 
 
-def _parse_scores(table: "pl.DataFrame", path: PathLike) -> np.ndarray:
+def _parse_scores(table: pl.DataFrame, path: PathLike) -> np.ndarray:
     scores = table["score"].cast(float, strict=False)
     if scores.has_nulls():
         cells = table["score"].str.replace("\N{MINUS SIGN}", "-")
         if cells.str.contains(r"^-?\d+\.\d+$").any():
             problem = "is ambiguous beside scores with a decimal point; drop the comma"
-            _refuse(table, cells.str.contains(r"^-?[1-9]\d{0,2},\d{3}$"), "score", problem, path)
+            refuse(table, cells.str.contains(r"^-?[1-9]\d{0,2},\d{3}$"), "score", problem, path)
         grouped = cells.filter(cells.str.contains(r"\d[,.'\s]\d{3}[.,]")).unique()
         cells = cells.replace({cell: ungrouped(cell) for cell in grouped})
         scores = cells.str.replace(",", ".").cast(float, strict=False)
-    _refuse(table, scores.is_nan().fill_null(True), "score", "is not a score; a score is a number", path)
+    refuse(table, scores.is_nan().fill_null(True), "score", "is not a score; a score is a number", path)
     return scores.to_numpy()
 
 
@@ -273,8 +211,6 @@ def write_scores(path: PathLike, trials: Trials, scores: np.ndarray) -> None:
 
 
 def _write(path: PathLike, trials: Trials, values: np.ndarray | None) -> None:
-    import polars as pl
-
     ids = trials.enrolment_ids + trials.test_ids
     if broken := [name for name in ids if "\n" in name or "\r" in name]:
         raise InputError(f"{path}: an id cannot hold a line break: {some(broken)}")

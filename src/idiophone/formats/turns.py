@@ -1,6 +1,7 @@
 """One speaker's turns in a conversation, from a TextGrid or an RTTM file."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,7 +9,16 @@ from pathlib import Path
 from idiophone.core.errors import InputError
 from idiophone.core.recording import Span
 from idiophone.formats.phone_names import is_silence
-from idiophone.formats.text import cached_by_file, located, numbered_lines, parse_seconds, quoted, read_text, some
+from idiophone.formats.text import (
+    cached_by_file,
+    folded,
+    located,
+    numbered_lines,
+    parse_seconds,
+    quoted,
+    read_text,
+    some,
+)
 from idiophone.formats.textgrid import Tier, is_textgrid, parse_textgrid, split_tier_name
 from idiophone.formats.tokens import entry_name
 
@@ -57,7 +67,7 @@ def _read_file(path: Path) -> list[Tier] | dict[str, Turns]:
                 start, duration = parse_seconds(fields[3], "start"), parse_seconds(fields[4], "duration")
                 if duration < 0:
                     raise InputError(f"the duration {duration:g} is negative")
-            name = " ".join(fields[7 : max(8, len(fields) - 2)])
+            name = unicodedata.normalize("NFC", " ".join(fields[7 : max(8, len(fields) - 2)]))
             recordings[fields[1]][name].append((start, round(start + duration, 6)))
     if not recordings:
         raise InputError(f"{path}: is neither a TextGrid nor an RTTM file with SPEAKER lines")
@@ -65,7 +75,7 @@ def _read_file(path: Path) -> list[Tier] | dict[str, Turns]:
 
 
 def _matching(names: Iterable[str], wanted: str) -> str | None:
-    alike = [name for name in names if name.casefold() == wanted.casefold()]
+    alike = [name for name in names if folded(name) == folded(wanted)]
     return wanted if wanted in alike else alike[0] if len(alike) == 1 else None
 
 
@@ -75,7 +85,7 @@ def _turns_in_tiers(tiers: list[Tier], speaker: str | None) -> Turns:
     by_label: list[Turns] = []
     for tier in tiers:
         owner, kind = split_tier_name(tier.name)
-        if speaker and speaker.casefold() == tier.name.strip().casefold():
+        if speaker and folded(speaker) == folded(tier.name):
             speaker = owner or tier.name
             owner = speaker
         by_label.append(defaultdict(list))
