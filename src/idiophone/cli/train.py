@@ -1,12 +1,32 @@
 """The `train` command."""
 
 from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
 
 from idiophone.cli.common import Output
 from idiophone.core.progress import tell
 
+NetworkSource = Annotated[
+    str | None, Parameter(help="A pretrained speaker network to add as a system: an ONNX file or a Hugging Face name.")
+]
+Toolkit = Annotated[
+    Literal["wespeaker", "3d-speaker"] | None,
+    Parameter(help="Whose front end the network needs, if its file does not tell."),
+]
 
-def train(manifest: Path, /, *, output: Output, system: list[str] | None = None, recipe: Path | None = None) -> None:
+
+def train(
+    manifest: Path,
+    /,
+    *,
+    output: Output,
+    system: list[str] | None = None,
+    recipe: Path | None = None,
+    network: NetworkSource = None,
+    toolkit: Toolkit = None,
+) -> None:
     """Fit systems, fusion and calibration to your own speakers. An interrupted run goes on where it stopped.
 
     Parameters
@@ -22,5 +42,5 @@ def train(manifest: Path, /, *, output: Output, system: list[str] | None = None,
     """
     from idiophone.jobs.train import train
 
-    model = train(manifest, output, systems=system or (), recipe=recipe)
+    model = train(manifest, output, systems=system or (), recipe=recipe, network=network, toolkit=toolkit)
     tell(f"Saved {', '.join(model.recipe.systems)} for the {' and '.join(model.bands)} band in {output}")

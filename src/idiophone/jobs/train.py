@@ -13,9 +13,11 @@ from idiophone.core.network import Network
 from idiophone.core.recording import Recording
 from idiophone.formats.text import some
 from idiophone.jobs.corpora import read_recordings
+from idiophone.jobs.pretrained import with_pretrained
 from idiophone.model.folder import check_destination, load_model, save_model
 from idiophone.model.model import Model
 from idiophone.model.recipe import Recipe, read_recipe
+from idiophone.systems.kinds.network import KIND, NETWORK
 from idiophone.training.excerpts import sessions_of
 from idiophone.training.train import train_model
 
@@ -28,24 +30,35 @@ def train(
     *,
     systems: Sequence[str] = (),
     recipe: PathLike | Recipe | None = None,
+    network: PathLike | None = None,
+    toolkit: str | None = None,
     networks: Mapping[str, Network] | None = None,
 ) -> Model:
     """Fit systems, fusion and calibration to a corpus, and save the model in the folder `output`.
 
-    `systems` picks from the recipe's, or adds to them. `networks` replace the built-in model's. A run that was
-    interrupted goes on from where it stopped.
+    `systems` picks from the recipe's, or adds to them. `network` adds a pretrained speaker network: an ONNX file or
+    a Hugging Face name, with its `toolkit` if the file does not tell. `networks` replace the built-in model's. A run
+    that was interrupted goes on from where it stopped.
     """
     name, recordings = read_recordings(corpus)
     chosen = recipe if isinstance(recipe, Recipe) else read_recipe(recipe, systems)
     check_destination(output)
-    if missing := sorted({str(each.path) for each in recordings if not each.path.is_file()}):
-        raise InputError(f"{name}: {len(missing)} of its audio files do not exist: {some(missing)}")
+    check_files(name, recordings)
+    if network is not None:
+        chosen, pretrained = with_pretrained(chosen, network, toolkit)
+        networks = {**(load_model().networks if networks is None else networks), NETWORK: pretrained}
     cache = Cache(Path(output) / WORK_FOLDER)
     model = train_model(untrained_model(chosen, recordings, networks), sessions_of(recordings, name), cache, name)
     save_model(model, output)
     with suppress(OSError):
         shutil.rmtree(cache.folder)
     return load_model(output)
+
+
+def check_files(corpus: str, recordings: Sequence[Recording]) -> None:
+    """Refuse a corpus with missing audio before any long work on it."""
+    if missing := sorted({str(each.path) for each in recordings if not each.path.is_file()}):
+        raise InputError(f"{corpus}: {len(missing)} of its audio files do not exist: {some(missing)}")
 
 
 def untrained_model(
@@ -61,4 +74,6 @@ def untrained_model(
     wanted = [name for each in recipe.systems.values() for name in each.system_class.network_names(each.settings)]
     available = load_model().networks if networks is None else networks
     names = dict.fromkeys(["phones", *wanted] if inventory == ARPABET else wanted)
+    if NETWORK in names and NETWORK not in available:
+        raise InputError(f"the {KIND} system needs a pretrained network: give an ONNX file or a name with --network")
     return Model(recipe, inventory, {name: available[name] for name in names})

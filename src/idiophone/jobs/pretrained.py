@@ -1,0 +1,93 @@
+"""Finding a pretrained speaker network, in a file or on Hugging Face, and working out its front end."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+import msgspec
+import numpy as np
+
+from idiophone.core.errors import InputError, import_extra
+from idiophone.core.files import PathLike
+from idiophone.core.frames import SAMPLE_RATE
+from idiophone.core.network import Network
+from idiophone.core.progress import tell
+from idiophone.formats.text import quoted, read_bytes, some
+from idiophone.model.recipe import Recipe, SystemChoice
+from idiophone.systems.kinds.network import FRONT_ENDS, KIND, NetworkSettings, Toolkit, embed
+
+_HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::(.+\.onnx))?")
+_INPUT_NAMES = {"feats": "wespeaker", "feature": "3d-speaker"}  # as each toolkit's own exporter writes them
+_EXTERNAL_WEIGHTS = b"\n\x08location\x12"  # how ONNX encodes the entry that points to another file
+TRIED_FRAMES = (70, 301)  # the least speech that is compared, and another length
+MOST_CHANNELS = 128
+
+
+def with_pretrained(recipe: Recipe, source: PathLike, toolkit: str | None = None) -> tuple[Recipe, Network]:
+    """The network at `source`, and `recipe` with it as its last system, in place of any other pretrained one."""
+    name, path = _locate(os.fspath(source))
+    network = Network(read_bytes(path), os.fspath(source))
+    if _EXTERNAL_WEIGHTS in network.onnx:
+        raise InputError(f"{network.name}: keeps its weights in another file; export it as one file")
+    n_channels = _n_channels(network)
+    others = {key: choice for key, choice in recipe.systems.items() if choice.kind != KIND}
+    if KIND in others:
+        raise InputError(f"another system is already called {KIND!r}, which is the name of a pretrained network's")
+    given = next((each.settings for each in recipe.systems.values() if each.kind == KIND), NetworkSettings())
+    settings = msgspec.structs.replace(given, toolkit=_toolkit(network, toolkit), n_channels=n_channels, source=name)
+    return replace(recipe, systems={**others, KIND: SystemChoice(KIND, settings)}), network
+
+
+def _locate(source: str) -> tuple[str, Path]:
+    """What a model records of the source, and its file. Nothing that looks like a mistyped path is sent to the hub."""
+    named = _HUB_NAME.fullmatch(source)
+    if os.path.isdir(source):  # noqa: PTH112 - Path.is_dir raises for a name that is too long
+        file = _only_onnx(source, [each.name for each in Path(source).iterdir()], os.sep)
+        return file, Path(source, file)
+    if not named or named[1].lower().endswith(".onnx") or os.path.exists(source):  # noqa: PTH110
+        return Path(source).name, Path(source)
+    hub, repository = import_extra("huggingface_hub", "hub"), named[1]
+    tell(f"Fetching {repository} from Hugging Face")
+    file = named[2] or _only_onnx(repository, _asked(hub.list_repo_files, repository), ":")
+    return f"{repository}:{file}", Path(_asked(hub.hf_hub_download, repository, file))
+
+
+def _asked(request: Any, repository: str, *arguments: str) -> Any:
+    try:
+        return request(repository, *arguments)
+    except Exception as error:  # the client passes on those of whichever HTTP library its release uses
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise InputError(f"{repository}: is not a file, and Hugging Face did not give it: {cause}") from error
+
+
+def _only_onnx(place: str, files: list[str], separator: str) -> str:
+    found = sorted(each for each in files if each.endswith(".onnx"))
+    if not found:
+        raise InputError(f"{place}: holds no ONNX file; export the network with its toolkit, and give that file")
+    if len(found) > 1:
+        raise InputError(f"{place}: holds {some(found)}; name one, as in {place}{separator}{found[0]}")
+    return found[0]
+
+
+def _n_channels(network: Network) -> int:
+    """The size of the filterbank that the network takes, once it has shown that it embeds any length of speech."""
+    shapes = [each.shape for each in network.session.get_inputs()]
+    n_channels = shapes[0][2] if len(shapes) == 1 and len(shapes[0]) == 3 else None
+    if not isinstance(n_channels, int) or not 0 < n_channels <= MOST_CHANNELS:
+        raise InputError(f"{network.name}: must take one input of (batch, frames, mel channels), not {shapes}")
+    if (rate := network.metadata.get("sample_rate", str(SAMPLE_RATE))) != str(SAMPLE_RATE):
+        raise InputError(f"{network.name}: is for a sample rate of {quoted(rate)}, and only {SAMPLE_RATE} can be used")
+    rng = np.random.default_rng(0)
+    if len({len(embed(network, rng.standard_normal((n, n_channels), np.float32))) for n in TRIED_FRAMES}) > 1:
+        raise InputError(f"{network.name}: must give an embedding of one size, however long the speech is")
+    return n_channels
+
+
+def _toolkit(network: Network, given: str | None) -> Toolkit:
+    toolkit = given or network.metadata.get("framework") or _INPUT_NAMES.get(network.session.get_inputs()[0].name)
+    if toolkit not in FRONT_ENDS:
+        cause = f"there is no front end for {quoted(toolkit)}" if toolkit else "nothing in it names its front end"
+        raise InputError(f"{network.name}: {cause}; if it is {' or '.join(FRONT_ENDS)}, say so with --toolkit")
+    return cast(Toolkit, toolkit)

@@ -1,0 +1,101 @@
+"""Measuring how well a model, or its calibration to a population, serves on that population."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from idiophone.core.errors import InputError
+from idiophone.core.files import PathLike
+from idiophone.core.progress import tell
+from idiophone.core.recording import Recording
+from idiophone.formats.text import located
+from idiophone.jobs.calibrate import planned
+from idiophone.jobs.corpora import read_recordings
+from idiophone.measures.detection import measure
+from idiophone.measures.intervals import intervals
+from idiophone.model.explanation import LN_10
+from idiophone.model.folder import load_model
+from idiophone.model.model import Model
+from idiophone.report.plan import describe, familiar_speakers, familiar_warning
+from idiophone.report.record import make_record
+from idiophone.report.validation import BandBounds, Validation, hardest_speakers
+from idiophone.systems.kinds.network import KIND, NETWORK
+from idiophone.training.calibration import supported_bounds
+from idiophone.training.case_excerpts import SIMULATED_WHOLE_SECONDS
+from idiophone.training.cross_validation import HeldOut, held_out_ratios, n_folds
+from idiophone.training.plan import Plan, Request
+from idiophone.training.recalibration import prepared
+from idiophone.training.survey import Durations
+
+
+def validate(
+    corpus: PathLike | Sequence[Recording],
+    *,
+    model: PathLike | Model | None = None,
+    frozen: bool = False,
+    known_seconds: float | None = None,
+    questioned_seconds: float | None = None,
+    network: PathLike | None = None,
+    toolkit: str | None = None,
+    as_recorded: bool = False,
+) -> Validation:
+    """Cross-validate what `calibrate` would do with the same arguments, or with `frozen` test the model as it is.
+
+    Both speakers of a trial are left out of everything that is fitted for it.
+    """
+    if frozen and network is not None:
+        raise InputError("a frozen model cannot take a new network: calibrate with it first, then test that model")
+    request = Request(Durations(known_seconds, questioned_seconds), network is not None, not as_recorded, frozen)
+    (name, recordings), loaded = read_recordings(corpus), load_model(model)
+    start, plan = planned(name, recordings, loaded, request, network, toolkit)
+    if familiar := familiar_speakers(loaded, plan.speakers):
+        tell(familiar_warning(loaded.name, familiar))
+    record = make_record(loaded, _files(name, recordings), _settings(start, request))
+    with located(name):
+        parts = [held_out_ratios(fitter) for fitter in prepared(start, plan)[1] if len(fitter.case_trials)]
+        if not parts:
+            raise InputError("no trial is left once its sessions are cut")
+        log_lrs = np.concatenate([each.bounded for each in parts])
+        speakers = np.concatenate([each.trials.speakers for each in parts], axis=1)
+        targets = speakers[0] == speakers[1]
+        measures, spreads = measure(log_lrs, targets), intervals(log_lrs, targets, *speakers)
+    bounds, hardest = tuple(map(_bounds, parts)), hardest_speakers(log_lrs, speakers)
+    method = (_method(plan, loaded), *describe(plan))
+    return Validation(
+        Path(name).name, frozen, tuple(familiar), method, measures, spreads, bounds, hardest, record, log_lrs, speakers
+    )
+
+
+def _files(corpus: str, recordings: Sequence[Recording]) -> list[Path]:
+    paths = [Path(corpus), *(path for each in recordings for path in (each.path, each.alignment))]
+    return [path for path in paths if path is not None and path.is_file()]
+
+
+def _settings(model: Model, request: Request) -> dict[str, object]:
+    settings: dict[str, object] = {"frozen": request.frozen}
+    settings |= {f"{role}_seconds": seconds for role, seconds in vars(request.durations).items() if seconds}
+    if request.adds_network:
+        own = model.recipe.to_values()["systems"][KIND]
+        sha256 = hashlib.sha256(model.networks[NETWORK].onnx).hexdigest()
+        settings |= {"network": own["source"], "network_sha256": sha256, "toolkit": own["toolkit"]}
+        settings["as_recorded"] = not request.may_simulate
+    return settings
+
+
+def _method(plan: Plan, model: Model) -> str:
+    if plan.request.frozen:
+        return f"This tests {model.name} as it is, with nothing fitted."
+    return (
+        f"This cross-validates the calibration of {model.name} in {n_folds(plan)} folds of speakers: "
+        "nothing is fitted on either speaker of the trial that it is used for."
+        + (f" Sessions are tested as recorded, up to {SIMULATED_WHOLE_SECONDS:g} s." if plan.simulates else "")
+    )
+
+
+def _bounds(part: HeldOut) -> BandBounds:
+    trials = part.trials
+    supported = supported_bounds(part.unbounded, trials.trials) if trials.has_both_kinds else (0.0, 0.0)
+    applied, found = ((lower / LN_10, upper / LN_10) for lower, upper in (part.bounds, supported))
+    return BandBounds(trials.band, len(trials), applied, found)

@@ -1,0 +1,59 @@
+"""What was done with a user's population, in sentences."""
+
+from collections.abc import Iterable
+
+from idiophone.formats.text import some
+from idiophone.model.model import Model
+from idiophone.training.plan import Plan, paired_speakers
+from idiophone.training.survey import ROLES
+
+
+def familiar_speakers(model: Model, speakers: Iterable[str]) -> list[str]:
+    """Those whose names the model met in training or in calibration."""
+    return sorted({*model.provenance.speakers, *model.provenance.calibration_speakers}.intersection(speakers))
+
+
+def familiar_warning(model_name: str, speakers: Iterable[str]) -> str:
+    names = list(speakers)
+    return (
+        f"Speakers named as {len(names)} of these are were used to fit {model_name}: {some(names, limit=len(names))}. "
+        "If they are the same people, the model does better on them than it would in a case."
+    )
+
+
+def describe_trials(plan: Plan) -> str:
+    sessions, durations = plan.trial_sessions, plan.request.durations
+    sides = " against ".join(
+        f"{role}-like speech cut to {seconds:g} s" if (seconds := durations.of(role)) else f"{role}-like sessions uncut"
+        for role in ROLES
+    )
+    return (
+        f"The trials use {len({each.session.key for each in sessions})} sessions of {len(plan.speakers)} speakers, of "
+        f"whom {len(paired_speakers(sessions))} have a same-speaker trial" + (f": {sides}." if plan.has_case else ".")
+    )
+
+
+def describe_fit(plan: Plan) -> list[str]:
+    network = plan.request.adds_network
+    if plan.refits_fusion:
+        fitted = "the fusion" + (", the network's compensation and cohort," if network else "")
+    else:
+        fitted = "a scale" + (" for the model and one for the network" if network else "") + ", an offset"
+    sentences = [f"Calibration fits {fitted} and the bounds."]
+    if plan.cohort_sessions:
+        sentences.append(f"{len(plan.cohort_speakers)} other speakers join the cohort.")
+    if plan.simulates:
+        sentences.append("It also learns from pieces of the sessions sent through simulated rooms, noise and lines.")
+    elif not plan.has_case:
+        sentences.append("It also learns from short pieces of the sessions, since no case is described.")
+    if plan.bands == ("wide",):
+        sentences.append("These recordings cover only the wide band, so the calibrated model refuses telephone speech.")
+    elif plan.bands == ("narrow",):
+        sentences.append("Only the telephone band is covered, so the calibrated model reduces all speech to that band.")
+    elif plan.simulates and not paired_speakers(plan.trial_sessions, "narrow"):
+        sentences.append("The telephone band is calibrated on simulated lines alone.")
+    return sentences
+
+
+def describe(plan: Plan) -> list[str]:
+    return [describe_trials(plan), *plan.left_out, *([] if plan.request.frozen else describe_fit(plan))]

@@ -1,0 +1,163 @@
+"""The result of validating a model on a population, as text, JSON and a page."""
+
+import html
+import json
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from idiophone.core.files import PathLike
+from idiophone.measures.curves import det_curve, ece_curves, tippett_curves
+from idiophone.measures.detection import Measures
+from idiophone.measures.intervals import Interval
+from idiophone.measures.ranking import log_loss
+from idiophone.model.explanation import LN_10
+from idiophone.report.plan import familiar_warning
+from idiophone.report.record import Record
+
+N_HARDEST = 5
+BOUND_TOLERANCE = 0.3  # log10
+BAND_NAMES = {"wide": "wide band", "narrow": "telephone band"}
+_FIGURES = {  # the name, format and meaning of each
+    "cllr": ("Cllr", ".3f", "bits lost by trusting the ratios; ignoring them loses 1"),
+    "min_cllr": ("Minimum Cllr", ".3f", "the same after the best possible calibration"),
+    "eer": ("EER", ".2%", "where misses equal false accepts"),
+    "misleading_targets": ("Misleading, same speaker", ".2%", "one speaker, but a ratio below 1"),
+    "misleading_nontargets": ("Misleading, different speakers", ".2%", "two speakers, but a ratio above 1"),
+}
+
+
+@dataclass(frozen=True)
+class HardSpeaker:
+    speaker: str
+    cllr: float  # of the trials that this speaker is in
+    lowest_same_log10_lr: float
+    highest_different_log10_lr: float
+    most_like: str  # the other speaker in that trial
+
+
+@dataclass(frozen=True)
+class BandBounds:
+    band: str
+    n_trials: int
+    applied: tuple[float, float]  # log10: the model's, or the median over the folds' fits
+    supported: tuple[float, float]  # log10: the ELUB of these trials, counted by pairs of sessions
+
+
+def hardest_speakers(log_lrs: np.ndarray, speakers: np.ndarray) -> tuple[HardSpeaker, ...]:
+    """Those with both kinds of trial whose Cllr is highest, from (n_trials,) log ratios and (2, n_trials) names."""
+    names, codes = np.unique(speakers, return_inverse=True)
+    first, second = codes.reshape(2, -1)
+    found = []
+    for code, name in enumerate(names.tolist()):
+        same, different = (first == code) & (second == code), np.flatnonzero((first == code) != (second == code))
+        if same.any() and len(different):
+            cllr = (log_loss(log_lrs[same]).mean() + log_loss(-log_lrs[different]).mean()) / 2
+            worst = different[log_lrs[different].argmax()]
+            lowest, highest = float(log_lrs[same].min()) / LN_10, float(log_lrs[worst]) / LN_10
+            other = str(names[first[worst] + second[worst] - code])
+            found.append(HardSpeaker(name, float(cllr), lowest, highest, other))
+    return tuple(sorted(found, key=lambda each: -each.cllr)[:N_HARDEST])
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """How well a model's ratios, bounded as a user gets them, served on a population."""
+
+    corpus: str
+    frozen: bool  # the model was tested as it is, and not calibrated in folds
+    familiar_speakers: tuple[str, ...]  # named as speakers whom the model was fitted on are
+    method: tuple[str, ...]  # sentences
+    measures: Measures
+    intervals: Mapping[str, Interval]  # 95%, from resampling speakers
+    bands: tuple[BandBounds, ...]
+    hardest_speakers: tuple[HardSpeaker, ...]
+    record: Record = field(repr=False)
+    log_lrs: np.ndarray = field(repr=False)  # (n_trials,) natural logs
+    speakers: np.ndarray = field(repr=False)  # (2, n_trials) the known and the questioned speaker's names
+
+    @property
+    def targets(self) -> np.ndarray:
+        return self.speakers[0] == self.speakers[1]
+
+    @property
+    def log10_bounds(self) -> tuple[float, float]:
+        """What these trials support in every band that they have."""
+        return max(each.supported[0] for each in self.bands), min(each.supported[1] for each in self.bands)
+
+    @property
+    def warnings(self) -> list[str]:
+        found = [familiar_warning(self.record.model.name, self.familiar_speakers)] if self.familiar_speakers else []
+        if not (self.measures.misleading_targets and self.measures.misleading_nontargets):
+            found.append("A rate of 0 means only that these trials had no such error. Its interval cannot say more.")
+        excess = max(abs(a) - abs(s) for each in self.bands for a, s in zip(each.applied, each.supported, strict=True))
+        if excess > BOUND_TOLERANCE:
+            found.append("The model can give more extreme ratios than these trials support: see the bounds.")
+        return found
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "familiar_speakers": self.familiar_speakers,
+            "frozen": self.frozen,
+            "method": self.method,
+            **{name: getattr(self.measures, name) for name in (*_FIGURES, "min_dcf", "n_targets", "n_nontargets")},
+            "n_speakers": len(np.unique(self.speakers)),
+            "intervals": {name: (self.intervals[name].lower, self.intervals[name].upper) for name in _FIGURES},
+            "log10_bounds": self.log10_bounds,
+            "bands": [asdict(each) for each in self.bands],
+            "hardest_speakers": [asdict(each) for each in self.hardest_speakers],
+            "record": msgspec.to_builtins(self.record),
+        }
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2, allow_nan=False)
+
+    def rows(self) -> list[tuple[str, str, str, str]]:
+        """The name, value, interval and meaning of each figure."""
+        rows = [
+            ("Same-speaker trials", f"{self.measures.n_targets:,}", "", "always across sessions"),
+            ("Different-speaker trials", f"{self.measures.n_nontargets:,}", "", "of one sex, where that is known"),
+        ]
+        for key, (name, form, meaning) in _FIGURES.items():
+            each = self.intervals[key]
+            rows.append((name, f"{each.estimate:{form}}", f"{each.lower:{form}} to {each.upper:{form}}", meaning))
+        return rows
+
+    def __str__(self) -> str:
+        lines = [textwrap.fill(each, 100) for each in (*self.warnings, " ".join(self.method))]
+        lines += ["", f"{'95% interval':>55}"]
+        lines += [f"{name:<31}{value:>9}   {interval}".rstrip() for name, value, interval, _ in self.rows()]
+        lines += ["", "Bounds of the log10 ratio:"]
+        lines += [
+            f"  {BAND_NAMES[each.band]}: {span(each.applied)} applied, {span(each.supported)} supported by these trials"
+            for each in self.bands
+        ]
+        hardest = ", ".join(f"{each.speaker} ({each.cllr:.2f})" for each in self.hardest_speakers)
+        return "\n".join([*lines, "", f"Hardest speakers, by Cllr: {hardest}"])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
+
+    def write_report(self, path: PathLike) -> None:
+        """Write one self-contained page, with Tippett, DET and ECE plots and the record."""
+        from idiophone.report import page, plots  # only a page pays for importing matplotlib and jinja2
+
+        trials = self.log_lrs, self.targets
+        page.write_page(
+            "validation.html",
+            path,
+            result=self,
+            span=span,
+            band_names=BAND_NAMES,
+            det=plots.det_plot({"Ratios": det_curve(*trials)}),
+            tippett=plots.tippett_plot(tippett_curves(*trials), self.log10_bounds),
+            ece=plots.ece_plot(ece_curves(*trials)),
+        )
+
+
+def span(bounds: Sequence[float]) -> str:
+    return f"{bounds[0]:+.2f} to {bounds[1]:+.2f}"

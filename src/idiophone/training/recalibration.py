@@ -1,0 +1,169 @@
+"""Fitting a trained model to a user's population. `calibrate` does it once, and `validate` once for each fold."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from idiophone.backend.fusion import Fusion, fit_fusion
+from idiophone.backend.normalisation import NormalisedSystem
+from idiophone.backend.scaling import combined, fit_scales, gaussian_fusion, restricted
+from idiophone.core.errors import InputError
+from idiophone.core.parallel import thread_map
+from idiophone.core.progress import track
+from idiophone.features.spectrogram import Band
+from idiophone.model.model import FUSED, BandModel, Model
+from idiophone.systems.base import System
+from idiophone.systems.kinds.network import KIND
+from idiophone.training.calibration import supported_bounds
+from idiophone.training.case_excerpts import Excerpt, Excerpter
+from idiophone.training.plan import Plan
+from idiophone.training.population_trials import PopulationTrials, population_trials
+from idiophone.training.train import with_cohort
+
+N_NETWORK_FOLDS = 5
+
+
+def prepared(model: Model, plan: Plan) -> tuple[Model, list["BandFitter"]]:
+    """Do all the work on audio, and return the model with its final recipe and a fitter for each of the plan's bands.
+
+    If the plan adds a network, `model` has it in its recipe and networks, and not yet in its bands.
+    """
+    if plan.request.adds_network and not plan.refits_fusion:  # too few speakers for a cohort
+        choice = model.recipe.systems[KIND]
+        plain = replace(choice, settings=msgspec.structs.replace(choice.settings, normalisation="none"))
+        model = replace(model, recipe=replace(model.recipe, systems={**model.recipe.systems, KIND: plain}))
+    systems = {band: {name: s.system for name, s in _kept_systems(model, plan, band).items()} for band in plan.bands}
+    if plan.request.adds_network:
+        systems = {band: {**own, KIND: _new_network(model)} for band, own in systems.items()}
+    excerpter = Excerpter(model, systems, plan)
+    excerpts = excerpter.excerpts(plan.trial_sessions, "Making excerpts")
+    cohort = excerpter.excerpts(plan.cohort_sessions, "Making the cohort's excerpts")
+    return model, [BandFitter(model, plan, band, excerpts, cohort) for band in plan.bands]
+
+
+def _kept_systems(model: Model, plan: Plan, band: Band) -> dict[str, NormalisedSystem]:
+    names = [name for name in model.recipe.systems if not (plan.request.adds_network and name == KIND)]
+    return {name: model.bands[band].systems[name] for name in names}
+
+
+def _new_network(model: Model) -> System:
+    choice = model.recipe.systems[KIND]
+    return choice.system_class.train(choice.settings, [], model.networks)
+
+
+def _spread(excerpts: Sequence[Excerpt], most: int) -> list[Excerpt]:
+    """A random few, with each speaker's nth before anyone's next."""
+    turns: Counter[str] = Counter()
+    ranked = []
+    for index in np.random.default_rng(0).permutation(len(excerpts)):
+        turns[excerpts[index].speaker] += 1
+        ranked.append((turns[excerpts[index].speaker], excerpts[index]))
+    return [excerpt for _, excerpt in sorted(ranked, key=lambda each: each[0])[:most]]
+
+
+class BandFitter:
+    """One band's excerpts and trials. Scores that no fold can change are worked out once."""
+
+    def __init__(
+        self, model: Model, plan: Plan, band: Band, excerpts: Sequence[Excerpt], cohort: Sequence[Excerpt]
+    ) -> None:
+        self.model, self.plan, self.band = model, plan, band
+        self._excerpts, self._cohort = ([e for e in each if band in e.example.bands] for each in (excerpts, cohort))
+        self._n_cohort = model.recipe.training.n_cohort
+        self._kept = {name: self._widened(name, each) for name, each in _kept_systems(model, plan, band).items()}
+
+    def _representations(self, name: str, excerpts: Sequence[Excerpt]) -> list:
+        return [each.example.voiceprint.in_band(self.band)[name] for each in excerpts]
+
+    def _widened(self, name: str, system: NormalisedSystem) -> NormalisedSystem:
+        """With the user's cohort beside its own. Adaptive s-norm then takes whichever voices are closest."""
+        if not self._cohort:
+            return system
+        added = with_cohort(system.system, self._representations(name, _spread(self._cohort, self._n_cohort)))
+        return replace(system, cohort=[*system.cohort, *added.cohort])
+
+    def _trials(self, excerpts: Sequence[Excerpt]) -> PopulationTrials:
+        return population_trials(excerpts, self.band, len(self.plan.bands) == 1).scored(self._kept)
+
+    @cached_property
+    def case_trials(self) -> PopulationTrials:
+        return self._trials([each for each in self._excerpts if each.like_case])
+
+    @cached_property
+    def all_trials(self) -> PopulationTrials:
+        return self._trials(self._excerpts)
+
+    def fit(self, left_out: Collection[str] = (), *, each_alone: bool = True) -> BandModel:
+        """The band, fitted on nothing of the speakers `left_out`. `each_alone` also calibrates single systems."""
+        systems, plan = dict(self._kept), self.plan
+        if plan.request.adds_network:
+            systems[KIND] = self._network(left_out, left_out)
+        final = self._fitting_trials(self.case_trials if plan.has_case else self.all_trials, left_out)
+        varied = self._fitting_trials(self.all_trials, left_out) if plan.refits_fusion and plan.has_case else final
+
+        def fit(name: str) -> Fusion:
+            names = list(systems) if name == FUSED else [name]
+            if not plan.refits_fusion:
+                fusion = _rescaled(self._starts(name, names, final), final)
+            else:
+                own = {each: varied.scores[each] for each in names}
+                fusion = fit_fusion(own, varied.conditions, varied.trials.targets, varied.trials.importance)
+                fusion = _rescaled([fusion], final) if plan.has_case else fusion
+            return replace(fusion, bounds=supported_bounds(final.log_ratios(fusion), final.trials))
+
+        names = [FUSED, *(systems if each_alone else ())]
+        fusions = dict(zip(names, track(thread_map(fit, names), "Calibrating", len(names)), strict=True))
+        return replace(self.model.bands[self.band], systems=systems, fusions=fusions)
+
+    def _starts(self, name: str, names: Sequence[str], trials: PopulationTrials) -> list[Fusion]:
+        """The fusions that are each to get a scale: the model's own, and a first one for a new network."""
+        earlier, kept = self.model.bands[self.band].fusions, [each for each in names if each in self._kept]
+        starts = [restricted(earlier[name], kept)] if kept else []
+        if len(kept) < len(names):
+            starts.append(gaussian_fusion(KIND, trials.scores[KIND], trials.trials.targets, earlier[FUSED]))
+        return starts
+
+    def _network(self, left_out: Collection[str], absent: Collection[str]) -> NormalisedSystem:
+        """The new network, with compensation and a cohort from everyone but `left_out`, if there are enough.
+
+        The cohort's size follows only the speakers `absent` from the whole fit. It is the same in each of that
+        fit's folds as in its result, since the size moves normalised scores.
+        """
+        system = _new_network(self.model)
+        if not self.plan.refits_fusion:
+            return NormalisedSystem(system, [])
+        everyone = [each for each in (*self._excerpts, *self._cohort) if each.speaker not in absent]
+        pool = [each for each in everyone if each.speaker not in left_out]
+        speakers = np.unique([each.speaker for each in pool], return_inverse=True)[1]
+        system = system.with_speakers(self._representations(KIND, pool), speakers)
+        return with_cohort(system, self._representations(KIND, _spread(pool, min(self._n_cohort, len(everyone) // 2))))
+
+    def _fitting_trials(self, trials: PopulationTrials, absent: Collection[str]) -> PopulationTrials:
+        """The trials without the speakers `absent`. A new network scores each with both its speakers left out."""
+        if len(trials):
+            trials = trials.without(absent)
+        if not trials.has_both_kinds:
+            same = int(trials.trials.targets.sum())
+            raise InputError(
+                f"the {self.band} band has {same} same-speaker and {len(trials) - same} different-speaker trials "
+                "to be fitted on, and needs both kinds"
+            )
+        if not self.plan.request.adds_network:
+            return trials
+        if not self.plan.refits_fusion:
+            return trials.scored({KIND: self._network((), ())})
+        bare, scores = replace(trials, scores={}), np.empty((len(trials), 1))
+        for fold, rows in trials.folds([each for each in self.plan.speakers if each not in absent], N_NETWORK_FOLDS):
+            scores[rows] = bare.where(rows).scored({KIND: self._network(fold, absent)}).scores[KIND]
+        return replace(trials, scores={**trials.scores, KIND: scores})
+
+
+def _rescaled(fusions: Sequence[Fusion], trials: PopulationTrials) -> Fusion:
+    log_ratios = np.column_stack([trials.log_ratios(each) for each in fusions])
+    targets = trials.trials.targets
+    n_speakers = len(np.unique(trials.owners[trials.trials.pairs[0][targets]]))
+    return combined(fusions, *fit_scales(log_ratios, targets, trials.trials.importance, n_speakers))
