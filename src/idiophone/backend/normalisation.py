@@ -6,10 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from idiophone.core.arrays import Arrays
-from idiophone.systems.base import Pairs, PairScorer, System, stacked
+from idiophone.core.arrays import Arrays, flatten, grouped
+from idiophone.systems.base import Normalisation, Pairs, PairScorer, System, stacked
 
 LEAST_DEVIATION = 1e-6
+FEWEST_OF_A_CHANNEL = 5  # with fewer in the cohort, h-norm falls back on all of it
+IMPOSTOR_BATCH = 64
+BY_IMPOSTORS = ("z", "zt", "h", "th")  # the kinds that score a speaker model against the cohort's recordings
+BY_COHORT_MODELS = ("t", "zt", "th", "s")
 
 
 def all_pairs(n_enrolments: int, n_probes: int) -> Pairs:
@@ -20,10 +24,11 @@ def all_pairs(n_enrolments: int, n_probes: int) -> Pairs:
 def column_moments(scores: np.ndarray, present: np.ndarray) -> np.ndarray:
     """Each column's mean and 1 / deviation over the cohort members that have it: (n_probes, 2, n_columns).
 
-    `scores` is (n_cohort, n_probes, n_columns) and `present` is (n_cohort, n_columns). A column with no spread, as
-    when the probe lacks the phone, gets a scale of 0.
+    `scores` is (n_cohort, n_probes, n_columns), and `present` is (n_cohort, n_columns) or shaped as `scores`. A
+    column with no spread, as when the probe lacks the phone, gets a scale of 0.
     """
-    weights = (present / np.maximum(present.sum(axis=0), 1))[:, None]
+    weights = present / np.maximum(present.sum(axis=0), 1)
+    weights = weights[:, None] if weights.ndim == 2 else weights
     mean = (weights * scores).sum(axis=0)
     deviation = np.sqrt((weights * (scores - mean) ** 2).sum(axis=0))
     return np.stack([mean, (deviation > LEAST_DEVIATION) / np.maximum(deviation, LEAST_DEVIATION)], axis=1)
@@ -35,58 +40,155 @@ def closest_moments(scores: np.ndarray, n_closest: int) -> np.ndarray:
     return column_moments(closest[:, :, None], np.ones((len(closest), 1)))[:, :, 0]
 
 
+def standardised(scores: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    """(..., n_columns) scores by their (..., 2, n_columns) moments."""
+    return (scores - moments[..., 0, :]) * moments[..., 1, :]
+
+
+def _all_scores(scorer: PairScorer, n_enrolments: int, probes: Sequence[Arrays]) -> np.ndarray:
+    """(n_enrolments, n_probes, n_columns)."""
+    parts = [probes[start : start + IMPOSTOR_BATCH] for start in range(0, len(probes), IMPOSTOR_BATCH)]
+    scores = [scorer(part, all_pairs(n_enrolments, len(part))).reshape(n_enrolments, len(part), -1) for part in parts]
+    return np.concatenate(scores, axis=1)
+
+
 @dataclass(frozen=True, eq=False)
 class NormalisedSystem:
     """A system with its cohort. Its scores are (n_pairs, n_columns).
 
-    t-norm treats each column alone. Adaptive s-norm measures the total against the closest of the cohort, from
-    both sides. It scales a trial's columns alike, and takes the cohort's mean from each by its share of the
-    questioned speech, so a column is positive only if it beats what similar voices reach.
+    t-norm measures a score against those of the cohort's models on the questioned recording, and z-norm against
+    those of the speaker's model on the cohort's recordings. h-norm is z-norm on just the recordings from the
+    questioned one's kind of channel. "zt" and "th" apply two in that order. All these treat each column alone.
+
+    Adaptive s-norm measures the total against the closest of the cohort, from both sides. It scales a trial's
+    columns alike, and takes the cohort's mean from each by its share of the questioned speech, so a column is
+    positive only if it beats what similar voices reach.
     """
 
     system: System
-    cohort: Sequence[Arrays]  # speaker models, each with its "amounts"
+    cohort: Sequence[Arrays]  # as `with_cohort` makes them: speaker models, each with its "amounts"
 
     @property
-    def kind(self) -> str:
-        settings = self.system.settings
-        return settings.normalisation or ("s" if settings.scoring == "compensated" else "t")
+    def kind(self) -> Normalisation:
+        return self.system.settings.normalisation or self.system.settings.default_normalisation
 
     @cached_property
     def _against_cohort(self) -> PairScorer:
         return self.system.against(self.cohort)
 
+    @cached_property
+    def _present(self) -> np.ndarray:
+        return stacked(self.cohort, "amounts") > 0
+
+    @cached_property
+    def _impostors(self) -> list[Arrays]:
+        return [grouped(member)["probe"] for member in self.cohort]
+
     def _moments(self, probes: Sequence[Arrays]) -> np.ndarray:
-        scores = self._against_cohort(probes, all_pairs(len(self.cohort), len(probes)))
-        scores = scores.reshape(len(self.cohort), len(probes), -1)
+        scores = _all_scores(self._against_cohort, len(self.cohort), probes)
         if self.kind == "s":
             return closest_moments(scores, self.system.settings.n_closest)
-        return column_moments(scores, stacked(self.cohort, "amounts") > 0)
+        if self.kind == "zt":
+            scores = standardised(scores, stacked(self.cohort, "z_moments")[:, None])
+        return column_moments(scores, self._present)
+
+    def _impostor_moments(self, enrolments: Sequence[Arrays]) -> np.ndarray:
+        """(n_enrolments, n_channels, 2, n_columns). z-norm has one channel."""
+        scores = _all_scores(self.system.against(enrolments), len(enrolments), self._impostors)
+        if self.kind == "th":
+            scores = standardised(scores, stacked(self.cohort, "t_moments"))
+        groups = np.ones((1, len(self.cohort)), bool)
+        if self.kind in ("h", "th"):
+            frames = stacked(self.cohort, "channel")
+            groups = frames.argmax(axis=1) == np.arange(frames.shape[1])[:, None]
+            groups[groups.sum(axis=1) < FEWEST_OF_A_CHANNEL] = True
+        return np.stack([column_moments(scores.swapaxes(0, 1), self._present & g[:, None]) for g in groups], axis=1)
 
     def enrolments(self, representations: Sequence[Arrays]) -> list[Arrays]:
         enrolments = self.system.enrolments(representations)
-        if self.kind != "s":
+        if self.kind == "s":
+            moments = self._moments(self.system.probes(representations))
+        elif self.kind in BY_IMPOSTORS:
+            moments = self._impostor_moments(enrolments)
+        else:
             return enrolments
-        moments = self._moments(self.system.probes(representations))
         return [{**enrolment, "moments": each} for enrolment, each in zip(enrolments, moments, strict=True)]
+
+    def cohort_moments(self, representations: Sequence[Arrays]) -> np.ndarray:
+        """Each questioned recording's part in normalising. As its representation's "moments", it is not made again."""
+        if self.kind not in BY_COHORT_MODELS:
+            return np.zeros((len(representations), 0))
+        return self._moments(self.system.probes(representations))
 
     def against(self, enrolments: Sequence[Arrays]) -> PairScorer:
         """A scorer that takes the questioned recordings' representations."""
         raw_scores = self.system.against(enrolments)
-        enrolled_moments = stacked(enrolments, "moments") if self.kind == "s" else np.empty(0)
+        enrolled = stacked(enrolments, "moments") if self.kind in ("s", *BY_IMPOSTORS) else np.zeros(len(enrolments))
 
         def score(representations: Sequence[Arrays], pairs: Pairs) -> np.ndarray:
             probes = self.system.probes(representations)
             scores = raw_scores(probes, pairs).astype(np.float64)
-            if self.kind == "t":
-                moments = self._moments(probes)[pairs[1]]
-                scores = (scores - moments[:, 0]) * moments[:, 1]
-            elif self.kind == "s":
-                sides = np.stack([enrolled_moments[pairs[0]], self._moments(probes)[pairs[1]]])
-                scores *= sides[:, :, 1:].mean(axis=0)
-                amounts = stacked(representations, "amounts")
-                shares = amounts / np.maximum(amounts.sum(axis=1, keepdims=True), 1)
-                scores -= sides.prod(axis=2).mean(axis=0)[:, None] * shares[pairs[1]]
-            return scores
+            if self.kind == "none":
+                return scores
+            if all("moments" in each for each in representations):
+                questioned = stacked(representations, "moments")
+            else:
+                questioned = self._moments(probes) if self.kind in BY_COHORT_MODELS else np.zeros(len(probes))
+            return self._normalised(scores, enrolled[pairs[0]], questioned[pairs[1]], representations, pairs[1])
 
         return score
+
+    def _normalised(
+        self,
+        scores: np.ndarray,
+        enrolled: np.ndarray,
+        questioned: np.ndarray,
+        representations: Sequence[Arrays],
+        probes: np.ndarray,
+    ) -> np.ndarray:
+        """From each trial's raw scores, the moments of its two sides, and the index of its representation."""
+        amounts = stacked(representations, "amounts")
+        if self.kind == "s":
+            sides = np.stack([enrolled, questioned])
+            shares = amounts / np.maximum(amounts.sum(axis=1, keepdims=True), 1)
+            return scores * sides[:, :, 1:].mean(axis=0) - sides.prod(axis=2).mean(axis=0)[:, None] * shares[probes]
+        for step in self.kind:
+            if step == "t":
+                scores = standardised(scores, questioned)
+            else:
+                channels = stacked(representations, "channel").argmax(axis=1)[probes] if step == "h" else 0
+                scores = standardised(scores, enrolled[np.arange(len(scores)), channels])
+        return np.where(amounts[probes] > 0, scores, 0.0)
+
+    def slopes(self, enrolment: Arrays, representation: Arrays) -> np.ndarray:
+        """(n_columns,) what normalising multiplies each of one trial's raw scores by."""
+        if self.kind == "none":
+            return np.ones(len(self.system.columns))
+        sides = (enrolment.get("moments", np.zeros(0))[None], self.cohort_moments([representation]))
+        low, high = (
+            self._normalised(np.full((1, len(self.system.columns)), raw), *sides, [representation], np.zeros(1, int))
+            for raw in (0.0, 1.0)
+        )
+        return (high - low)[0]
+
+
+def with_cohort(
+    system: System, representations: Sequence[Arrays], speakers: np.ndarray | None = None
+) -> NormalisedSystem:
+    """`speakers` (n,) keeps one voice's members from normalising each other. Without it, all are taken to differ."""
+    members = [
+        {**system.packed(enrolment), **{name: whole[name] for name in ("amounts", "channel") if name in whole}}
+        for enrolment, whole in zip(system.enrolments(representations), representations, strict=True)
+    ]
+    kind = NormalisedSystem(system, members).kind
+    if kind in BY_IMPOSTORS:
+        probes = system.probes(representations)
+        members = [member | flatten({"probe": probe}) for member, probe in zip(members, probes, strict=True)]
+    if kind in ("zt", "th"):
+        # The second step needs the cohort's own scores as the first step leaves them.
+        scores = _all_scores(system.against(members), len(members), probes)
+        voices = np.arange(len(members)) if speakers is None else speakers
+        usable = (voices[:, None] != voices)[:, :, None] & (stacked(members, "amounts") > 0)[:, None]
+        moments = column_moments(scores.swapaxes(0, 1) if kind == "zt" else scores, usable)
+        members = [member | {f"{kind[0]}_moments": each} for member, each in zip(members, moments, strict=True)]
+    return NormalisedSystem(system, members)

@@ -6,11 +6,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 from idiophone.core.alignment import Alignment
-from idiophone.core.errors import InputError
+from idiophone.core.errors import InputError, import_extra
 from idiophone.core.files import PathLike
 from idiophone.core.parallel import thread_map
-from idiophone.core.progress import track
-from idiophone.core.recording import Recording
+from idiophone.core.progress import tell, track
+from idiophone.core.recording import Audio, Recording
 from idiophone.features.spectrogram import spectrogram
 from idiophone.formats.ctm import write_ctm
 from idiophone.formats.text import some
@@ -29,32 +29,69 @@ class AlignedPhones:
     words: list[Interval]  # empty unless the words are known
     seconds: float  # where the last of the audio that was read ends
     alignment: Alignment  # the same in frames, with the states
+    notes: tuple[str, ...] = ()  # where a transcript could not be followed as written
 
     def write_textgrid(self, path: PathLike) -> None:
         write_textgrid(path, {**({"words": self.words} if self.words else {}), "phones": self.phones}, self.seconds)
 
 
-def align(source: Source, *, rate: float | None = None, model: PathLike | Model | None = None) -> AlignedPhones:
-    """The phones of a recording, which is a path or an array at `rate`. No transcript is needed."""
-    loaded = load_model(model)
+def align(
+    source: Source,
+    *,
+    rate: float | None = None,
+    model: PathLike | Model | None = None,
+    text: str | None = None,
+    words: bool = False,
+) -> AlignedPhones:
+    """The phones of a recording, which is a path or an array at `rate`. No transcript is needed.
+
+    With `text` they are forced on that transcript, and with `words` on the words that are recognised. Both are for
+    English, and need the sphinx extra.
+    """
     audio, recording = read_source(source, rate)
-    energies = spectrogram(audio.samples)
-    phones = loaded.phones_for(audio, recording)
-    alignment = phones if isinstance(phones, Alignment) else phones.align(energies)
+    if text is not None or words:
+        alignment, notes = _by_words(audio, text)
+    else:
+        phones = load_model(model).phones_for(audio, recording)
+        alignment, notes = phones if isinstance(phones, Alignment) else phones.align(spectrogram(audio.samples)), ()
     if not len(alignment.phones):
         raise InputError(f"{audio.name}: too little speech: found none in {audio.seconds:.1f} s of sound")
     last_start = audio.spans[-1][0] if audio.spans else 0.0
     seconds = last_start + audio.seconds - sum(end - start for start, end in audio.spans[:-1])
-    return AlignedPhones(timed_phones(alignment, audio.spans), timed_words(alignment, audio.spans), seconds, alignment)
+    timed = timed_phones(alignment, audio.spans), timed_words(alignment, audio.spans)
+    return AlignedPhones(*timed, seconds, alignment, notes)
+
+
+def _by_words(audio: Audio, text: str | None) -> tuple[Alignment, tuple[str, ...]]:
+    from idiophone.phones.sphinx import words_of
+    from idiophone.phones.words import align_words
+
+    if text is not None and not words_of(text):
+        raise InputError(f"{audio.name}: its transcript has no words")
+    found = align_words(audio, text)
+    lists = {
+        "not in the dictionary, so read from the spelling": found.guessed,
+        "in the transcript but not heard, so left out": found.left_out,
+        "heard where the transcript does not fit, so aligned as recognised": found.recognised,
+    }
+    return found.alignment, tuple(f"{meaning}: {some(listed)}" for meaning, listed in lists.items() if listed)
 
 
 def align_all(
-    recordings: Sequence[Recording], output: PathLike, *, model: PathLike | Model | None = None
+    recordings: Sequence[Recording],
+    output: PathLike,
+    *,
+    model: PathLike | Model | None = None,
+    transcripts: bool = False,
+    words: bool = False,
 ) -> Mapping[str, str]:
     """Write one `.ctm` file, one `.TextGrid` file, or a folder with a TextGrid for each id.
 
     It goes on past a recording that cannot be used, and returns the cause of each such failure, by id.
+    `transcripts` forces each recording on its `text`. With `words` as well, one that has none is recognised.
     """
+    if transcripts or words:
+        import_extra("pocketsphinx", "sphinx")  # or its absence would be every recording's failure
     loaded, output = load_model(model), Path(output)
     suffix, ids = output.suffix.lower(), [each.id for each in recordings]
     if suffix == ".textgrid" and len(recordings) > 1:
@@ -68,14 +105,18 @@ def align_all(
 
     def attempt(recording: Recording) -> AlignedPhones | InputError:
         try:
-            return align(recording, model=loaded)
+            text = (recording.text or (None if words else "")) if transcripts else None
+            return align(recording, model=loaded, text=text, words=words)
         except InputError as error:
             return error
 
     for name, found in zip(ids, track(thread_map(attempt, recordings), "Aligning", len(ids)), strict=True):
         if isinstance(found, InputError):
             failures[name] = str(found)
-        elif suffix == ".ctm":
+            continue
+        for note in found.notes:
+            tell(f"{name}: {note}")
+        if suffix == ".ctm":
             rows[name] = found.phones
         else:
             found.write_textgrid(output if suffix == ".textgrid" else output / f"{_file_name(name)}.TextGrid")

@@ -18,7 +18,7 @@ from idiophone.model.voiceprint import Representations, Voiceprint
 from idiophone.phones.analysis import Analysis, analyse
 from idiophone.phones.recogniser import Recogniser
 from idiophone.systems.base import System
-from idiophone.units.view import View
+from idiophone.units.view import View, labelled
 
 FUSED = ""  # the name of the fusion of all systems
 
@@ -54,7 +54,7 @@ class Model:
         return Recogniser(self.networks["phones"]) if "phones" in self.networks else None
 
     def phones_for(self, audio: Audio, recording: Recording | None = None) -> Recogniser | Alignment:
-        """The alignment that `recording` names, or else the recogniser that will find one."""
+        """The alignment that `recording` names, or one from its words if the recipe asks, or else the recogniser."""
         if recording is not None and recording.alignment is not None:
             from idiophone.phones.outside import read_alignment
 
@@ -64,10 +64,17 @@ class Model:
                 f"{audio.name}: {self.name} has phones of its own and no recogniser for them, so give an alignment, "
                 'as in "#alignment=phones.TextGrid" after the name'
             )
+        if self.recipe.alignment != "phones":
+            from idiophone.phones.words import align_words
+
+            text = recording.text if recording and self.recipe.alignment == "transcript" else None
+            return align_words(audio, text).alignment
         return self.recogniser
 
     def analyse(self, audio: Audio, recording: Recording | None = None) -> Analysis:
-        return analyse(audio, self.phones_for(audio, recording), keep_samples=self.recipe.needs_samples)
+        analysis = analyse(audio, self.phones_for(audio, recording), keep_samples=self.recipe.needs_samples)
+        channel_type = recording.columns.get("channel_type") if recording else None
+        return labelled(analysis, channel_type=channel_type) if channel_type else analysis
 
     def band_for(self, voiceprints: Iterable[Voiceprint]) -> Band:
         """The band in which these are compared: the wide one only if they all have it."""

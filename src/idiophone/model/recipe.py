@@ -3,25 +3,30 @@
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 import msgspec
 
+from idiophone.backend.channels import ChannelAware, uses_channels
 from idiophone.core.errors import InputError
 from idiophone.core.files import PathLike
 from idiophone.core.settings import Count, Positive, Settings, parse_settings
 from idiophone.formats.text import located, read_text
 from idiophone.systems import system_class
 from idiophone.systems.base import System, SystemSettings
+from idiophone.systems.stand_in import SpeakerStandsIn
 
 DEFAULT_SYSTEMS = ("embedding", "gmm", "phone-only", "sequential")
 Channel = Literal["microphone", "noise", "room", "telephone"]
+Aligner = Literal["phones", "transcript", "words"]
 
 
 class Training(Settings, frozen=True):
     channels: tuple[Channel, ...] = ("room", "telephone", "microphone", "room", "noise", "telephone")  # taken in turn
     copies: Count = 7  # excerpts of a short session; a long one gives twice as many
     most_hours: Positive = 40.0  # of excerpts, which bounds time and memory
+    most_background_sessions: Count = 120  # whose excerpts are held in memory for the background models
     n_cohort: Count = 240
     most_calibration_speakers: Count = 60
     seed: int = 0
@@ -30,6 +35,7 @@ class Training(Settings, frozen=True):
 class _RecipeFile(Settings, frozen=True):
     systems: dict[str, dict[str, Any]] = {}  # noqa: RUF012
     training: Training = Training()
+    alignment: Aligner = "phones"
 
 
 @dataclass(frozen=True)
@@ -39,13 +45,23 @@ class SystemChoice:
 
     @property
     def system_class(self) -> type[System]:
-        return system_class(self.kind)
+        """The kind's class, with what its settings mix in."""
+        mixed_in: list[type[System]] = [ChannelAware] if uses_channels(self.settings) else []
+        if getattr(self.settings, "missing_phone", None) == "speaker":
+            mixed_in.append(SpeakerStandsIn)
+        return _combined(*mixed_in, system_class(self.kind))
+
+
+@cache
+def _combined(*classes: type[System]) -> type[System]:
+    return classes[0] if len(classes) == 1 else type("".join(each.__name__ for each in classes), classes, {})
 
 
 @dataclass(frozen=True)
 class Recipe:
     systems: dict[str, SystemChoice]  # by name, which is the kind unless the recipe gives another
     training: Training
+    alignment: Aligner = "phones"  # how a recording that brings no alignment gets one
 
     @property
     def needs_samples(self) -> bool:
@@ -54,7 +70,7 @@ class Recipe:
     def to_values(self) -> dict[str, Any]:
         """Every setting, defaults too, so that a later change of default cannot alter a saved model."""
         systems = {name: {"kind": c.kind, **msgspec.to_builtins(c.settings)} for name, c in self.systems.items()}
-        return {"systems": systems, "training": msgspec.to_builtins(self.training)}
+        return {"systems": systems, "training": msgspec.to_builtins(self.training), "alignment": self.alignment}
 
 
 def choose_system(name: str, values: dict[str, Any], where: str) -> SystemChoice:
@@ -73,7 +89,8 @@ def recipe_from(values: Any, where: str = "recipe", systems: Sequence[str] = ())
     file = parse_settings(values, _RecipeFile, where)
     described = {name: choose_system(name, table, where) for name, table in file.systems.items()}
     names = systems or described or DEFAULT_SYSTEMS
-    return Recipe({name: described.get(name) or choose_system(name, {}, "--system") for name in names}, file.training)
+    chosen = {name: described.get(name) or choose_system(name, {}, "--system") for name in names}
+    return Recipe(chosen, file.training, file.alignment)
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:

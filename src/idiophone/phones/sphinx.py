@@ -1,6 +1,8 @@
-"""Phone states forced on a transcript by pocketsphinx."""
+"""pocketsphinx on a short utterance: phone states forced on its words, and recognising those words."""
 
 import re
+import unicodedata
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,13 @@ def _guess_phones(word: str) -> str:
     return " ".join(_SPELLING[part] for part in re.findall("|".join(_SPELLING), letters)) or "AH"
 
 
+def words_of(text: str) -> list[str]:
+    """A transcript's words as the dictionary spells them, less marks such as [noise] and <unk>."""
+    plain = unicodedata.normalize("NFKD", text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
+    plain = "".join(each for each in plain if not unicodedata.combining(each))
+    return re.findall(r"\w+(?:'\w+)*", re.sub(r"\[[^]\s]*\]|<[^>\s]*>", " ", plain))
+
+
 class SphinxAligner:
     """One pocketsphinx decoder. It is not safe to share between threads."""
 
@@ -34,28 +43,49 @@ class SphinxAligner:
         self._decoder = pocketsphinx.Decoder(lm=None, bestpath=False, samprate=SAMPLE_RATE, loglevel="FATAL")
         self.guessed_words: set[str] = set()
 
+    @cached_property
+    def _listener(self) -> Any:
+        return import_extra("pocketsphinx", "sphinx").Decoder(fwdflat=False, samprate=SAMPLE_RATE, loglevel="FATAL")
+
+    def phones_of(self, word: str) -> list[str]:
+        """A word missing from the dictionary is guessed, and joins `guessed_words`."""
+        if self._decoder.lookup_word(word) is None:
+            self._decoder.add_word(word, _guess_phones(word), False)
+            self.guessed_words.add(word)
+        return self._decoder.lookup_word(word).split()
+
     def force(self, audio: Audio, text: str) -> Alignment:
-        """Align the words of `text`. A word missing from the dictionary is guessed, and joins `guessed_words`."""
-        words = re.findall(r"\w+(?:'\w+)*", text.lower())
+        """Align every word of `text`. For long audio, or a text that may not fit, use `words.align_words`."""
+        words = words_of(text)
         for word in words:
-            if self._decoder.lookup_word(word) is None:
-                self._decoder.add_word(word, _guess_phones(word), False)
-                self.guessed_words.add(word)
-        pcm = (audio.samples * (30_000 / max(np.abs(audio.samples).max(), 1e-9))).astype(np.int16).tobytes()
+            self.phones_of(word)
         try:
             self._decoder.set_align_text(" ".join(words))
-            self._decode(pcm)
+            _decode(self._decoder, audio)
             self._decoder.set_alignment()
-            self._decode(pcm)
+            _decode(self._decoder, audio)
         except RuntimeError as error:
             raise InputError(f"{audio.name}: the transcript does not fit the audio") from error
         return _convert(self._decoder.get_alignment())
 
-    def _decode(self, pcm: bytes) -> None:
-        self._decoder.reinit_feat()  # or its noise estimate carries over from the recording before
-        self._decoder.start_utt()
-        self._decoder.process_raw(pcm, full_utt=True)
-        self._decoder.end_utt()
+    def recognise(self, audio: Audio) -> list[tuple[str, int, int]]:
+        """Each word that is heard, with its first frame and its end frame."""
+        _decode(self._listener, audio)
+        found = [each for each in self._listener.seg() or () if each.word[0] not in "<["]
+        return [(_bare(each.word), each.start_frame, each.end_frame + 1) for each in found]
+
+
+def _decode(decoder: Any, audio: Audio) -> None:
+    pcm = (audio.samples * (30_000 / max(np.abs(audio.samples).max(), 1e-9))).astype(np.int16).tobytes()
+    decoder.reinit_feat()  # or its noise estimate carries over from the recording before
+    decoder.start_utt()
+    decoder.process_raw(pcm, full_utt=True)
+    decoder.end_utt()
+
+
+def _bare(word: str) -> str:
+    """Without the number of its pronunciation."""
+    return re.sub(r"\(\d+\)$", "", word)
 
 
 def _convert(found: Any) -> Alignment:
@@ -64,9 +94,7 @@ def _convert(found: Any) -> Alignment:
     bounds = np.column_stack([states[:, 0].reshape(-1, N_STATES), states[N_STATES - 1 :: N_STATES, 1]])
     spoken = [index for index, name in enumerate(names) if name in ARPABET]
     words = tuple(
-        (re.sub(r"\(\d+\)$", "", word.name), word.start, word.start + word.duration)
-        for word in found.words()
-        if word.name[0] not in "<["
+        (_bare(word.name), word.start, word.start + word.duration) for word in found.words() if word.name[0] not in "<["
     )
     phones = np.array([ARPABET.index(names[index]) for index in spoken], np.int32)
     return Alignment(ARPABET, phones, bounds[spoken], int(states[-1, 1]), words)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -10,11 +11,13 @@ import numpy as np
 from idiophone.core.arrays import Arrays
 from idiophone.core.network import Network
 from idiophone.core.settings import Count, Settings
+from idiophone.features.front_end import FrontEnd
 from idiophone.units.view import View
 
 Pairs = tuple[np.ndarray, np.ndarray]  # for each trial, the index of its enrolment and of its probe
 PairScorer = Callable[[Sequence[Arrays], Pairs], np.ndarray]  # probes and pairs -> (n_pairs, n_columns)
 ALL_FRAMES = ("all frames",)
+Normalisation = Literal["none", "t", "z", "zt", "h", "th", "s"]
 LISTED = "each/"  # starts the name of an array whose rows are vectors: merging joins these, and adds all others
 
 
@@ -22,8 +25,17 @@ class SystemSettings(Settings, frozen=True):
     # "compensated" is a cosine after session compensation, and "paper" is the system as published.
     scoring: Literal["compensated", "paper"] = "compensated"
     # Unset, it is adaptive s-norm for compensated scoring and t-norm for the papers'.
-    normalisation: Literal["none", "t", "s"] | None = None
+    normalisation: Normalisation | None = None
     n_closest: Count = 60  # the cohort members that adaptive s-norm uses
+
+    @property
+    def default_normalisation(self) -> Normalisation:
+        return "s" if self.scoring == "compensated" else "t"
+
+
+class CepstralSettings(SystemSettings, frozen=True):
+    front_end: FrontEnd = FrontEnd()
+    feature_mapping: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +64,24 @@ class System(ABC):
 
     @classmethod
     def needs_samples(cls, settings: Any) -> bool:
-        return False
+        return isinstance(settings, CepstralSettings) and settings.front_end.needs_samples
+
+    @property
+    def needs_speakers(self) -> bool:
+        """Whether `with_speakers` has anything to fit."""
+        return self.settings.scoring == "compensated"
+
+    def column_facts(self) -> dict[str, np.ndarray]:
+        """(n_columns,) figures about what was trained, such as each column's dimensions, by their heading."""
+        return {}
 
     @abstractmethod
     def represent(self, view: View) -> Arrays:
         """All that this system needs to know of one recording."""
+
+    def represent_questioned(self, view: View) -> Arrays:
+        """As `represent`, but free to leave out what only a speaker model needs."""
+        return self.represent(view)
 
     def check(self, view: View) -> None:
         """Raise an InputError if this system can tell that the recording must not be given a ratio."""
@@ -110,3 +135,32 @@ def by_probe(pairs: Pairs) -> list[tuple[int, np.ndarray]]:
     order = np.argsort(pairs[1], kind="stable")
     probes, firsts = np.unique(pairs[1][order], return_index=True)
     return list(zip(probes.tolist(), np.split(order, firsts[1:]), strict=False))
+
+
+def score_in_blocks(pairs: Pairs, n_columns: int, score: Callable[[np.ndarray, list[int]], np.ndarray]) -> np.ndarray:
+    """(n_pairs, n_columns), where `score(enrolments, probes)` gives (n_probes, n_enrolments, n_columns).
+
+    Probes that meet nearly the same speakers, such as all those of one sex, share a call.
+    """
+    blocks: list[tuple[set[int], float, dict[int, np.ndarray]]] = []  # enrolments, the most allowed, trials by probe
+    for probe, trials in by_probe(pairs):
+        own = set(pairs[0][trials].tolist())
+        most = 1.25 * len(own) + 2
+        block = next((each for each in blocks[-8:] if len(each[0] | own) <= min(each[1], most)), None)
+        if block is None:
+            blocks.append(block := (set(), most, {}))
+        block[0].update(own)
+        block[2][probe] = trials
+    scores = np.zeros((len(pairs[0]), n_columns))
+    for met, _, members in blocks:
+        enrolments = np.array(sorted(met))
+        for table, trials in zip(score(enrolments, list(members)), members.values(), strict=True):
+            scores[trials] = table[np.searchsorted(enrolments, pairs[0][trials])]
+    return scores
+
+
+def add_rows(totals: np.ndarray, owners: np.ndarray, rows: np.ndarray) -> None:
+    """Add each of (n, ...) `rows` to `totals[owners[row]]`, where `owners` never falls."""
+    edges = np.flatnonzero(np.diff(owners, prepend=-1, append=-1)).tolist()
+    for start, end in pairwise(edges):
+        totals[owners[start]] += rows[start:end].sum(axis=0, dtype=np.float64)

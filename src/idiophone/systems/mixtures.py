@@ -2,33 +2,75 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import asdict
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 
 from idiophone.core.arrays import Arrays
+from idiophone.core.cache import Cache, digest
 from idiophone.core.parallel import thread_map
 from idiophone.core.progress import track
 from idiophone.core.settings import Count, CountOrZero, Positive
-from idiophone.features.front_end import FrontEnd
 from idiophone.gmm.em import components_for, train_mixture
-from idiophone.gmm.mixture import Mixture, accumulate, adapt_means, posteriors
-from idiophone.gmm.scoring import log_likelihood_ratios, stack_models, summed_ratios
-from idiophone.systems.base import LISTED, Pairs, PairScorer, System, SystemSettings, by_probe, stacked
+from idiophone.gmm.mixture import Mixture, Statistics, accumulate, adapt_means, posteriors
+from idiophone.gmm.scoring import log_likelihood_ratios, stack_models
+from idiophone.systems.base import (
+    LISTED,
+    CepstralSettings,
+    PairScorer,
+    System,
+    add_rows,
+    score_in_blocks,
+    stacked,
+)
 from idiophone.systems.cosine import column_cosines, to_bytes, unit_rows
 from idiophone.systems.supervectors import Compensation, Layout, fit_compensation
 from idiophone.units.view import Units, View
 
-MOST_TRAINING_NUMBERS = 60_000_000  # of background vectors held at once
+MOST_TRAINING_NUMBERS = 60_000_000  # of background vectors held at once, unless the components asked for need more
+TRAINING_VECTORS_PER_PARAMETER = 3  # that thinning leaves; `components_for` asks for two
+N_SIZING_VIEWS = 24
+SCORING_VECTORS = 16_384
+# Where an experiment keeps its all-phone backgrounds, which several of its systems start from.
+shared_backgrounds: ContextVar[Cache | None] = ContextVar("shared_backgrounds", default=None)
 
 
-class MixtureSettings(SystemSettings, frozen=True):
-    front_end: FrontEnd = FrontEnd()
+class MixtureSettings(CepstralSettings, frozen=True):
     n_components: Count = 8  # the most; a column with little data gets fewer
+    vectors_per_component: Count | None = None  # the fewest; unset, two for each of a component's parameters
     relevance: Positive = 16.0  # of MAP adaptation, in the papers' scoring
     pooling: Literal["mean", "sum"] = "mean"  # of a column's log-likelihood ratios, in the papers' scoring
+    missing_phone: Literal["background", "speaker"] = "background"  # what stands in for one that is not enrolled
     n_nuisance: CountOrZero = 60  # directions of session variation, in compensated scoring
+
+    def __post_init__(self) -> None:
+        if self.missing_phone == "speaker" and self.scoring != "paper":
+            raise ValueError('missing_phone = "speaker" needs scoring = "paper"')
+
+    def components_for(self, n_vectors: int, n_features: int) -> int:
+        """As many of `n_components` as the vectors can bear."""
+        if self.vectors_per_component is None:
+            return components_for(n_vectors, n_features, self.n_components)
+        return max(min(self.n_components, n_vectors // self.vectors_per_component), 1)
+
+
+def unseen_mixture(n_features: int) -> Mixture:
+    """For a phone that training never met: so wide that no speaker differs from it."""
+    return Mixture(np.ones(1), np.zeros((1, n_features)), np.full((1, n_features), 1e6))
+
+
+def ratio_totals(background: Mixture, means: np.ndarray, parts: Sequence[np.ndarray]) -> np.ndarray:
+    """(n_parts, n_models): each model's log-likelihood ratio, summed over each part's (n, n_features) vectors."""
+    totals, vectors = np.zeros((len(parts), len(means))), np.concatenate(parts)
+    if len(vectors):
+        stack, owners = stack_models(background, means), np.repeat(np.arange(len(parts)), [len(p) for p in parts])
+        for start in range(0, len(vectors), SCORING_VECTORS):
+            rows = slice(start, start + SCORING_VECTORS)
+            add_rows(totals, owners[rows], log_likelihood_ratios(background, stack, vectors[rows]))
+    return totals
 
 
 class MixtureSystem(System):
@@ -43,29 +85,40 @@ class MixtureSystem(System):
     @abstractmethod
     def units(self, view: View) -> Units: ...
 
-    @classmethod
-    def needs_samples(cls, settings: Any) -> bool:
-        return settings.front_end.needs_samples
+    def thinning(self, views: Sequence[View], n_mixtures: int = 1) -> list[int]:
+        """For each column, how many of the views' vectors give one to train its `n_mixtures` on."""
+        sample = views[:: len(views) // N_SIZING_VIEWS + 1]
+        shapes = np.array([[vectors.shape for vectors in self.units(view).vectors] for view in sample])
+        scale = sum(len(view.speech_frames) for view in views) / sum(len(view.speech_frames) for view in sample)
+        counts, widths = shapes[:, :, 0].sum(axis=0) * scale, shapes[0, :, 1]
+        needed = TRAINING_VECTORS_PER_PARAMETER * n_mixtures * self.settings.n_components * (2 * widths + 1)
+        return np.clip(counts // needed, 1, counts @ widths // MOST_TRAINING_NUMBERS + 1).astype(int).tolist()
 
     def training_vectors(self, views: Sequence[View]) -> list[np.ndarray]:
         """Each column's vectors from the views, thinned evenly if they are too many to hold."""
-        first = sum(vectors.size for vectors in self.units(views[0]).vectors) / len(views[0].speech_frames)
-        step = int(first * sum(len(view.speech_frames) for view in views) / MOST_TRAINING_NUMBERS) + 1
-        found = thread_map(lambda view: [vectors[::step].copy() for vectors in self.units(view).vectors], views)
+        steps = self.thinning(views)
+
+        def thinned(view: View) -> list[np.ndarray]:
+            return [vectors[::step].copy() for vectors, step in zip(self.units(view).vectors, steps, strict=True)]
+
+        found = track(thread_map(thinned, views), "Gathering background speech", len(views))
         return [np.concatenate(column) for column in zip(*found, strict=True)]
 
     def fit_backgrounds(self, columns: Sequence[np.ndarray]) -> list[Mixture]:
         """A mixture on each column's vectors alone, of a size that they can bear."""
 
         def fit(vectors: np.ndarray) -> Mixture:
-            n_vectors, n_features = vectors.shape
-            if n_vectors < 2:  # a phone that training never met
-                return Mixture(np.ones(1), np.zeros((1, n_features)), np.full((1, n_features), 1e6))
-            return train_mixture(vectors, components_for(n_vectors, n_features, self.settings.n_components))
+            if len(vectors) < 2:
+                return unseen_mixture(vectors.shape[1])
+            return train_mixture(vectors, self.settings.components_for(*vectors.shape))
 
-        if len(columns) == 1:
-            return [fit(columns[0])]  # which then has every core to itself
-        return list(track(thread_map(fit, columns), "Training background models", len(columns)))
+        if len(columns) > 1:
+            return list(track(thread_map(fit, columns), "Training background models", len(columns)))
+        (vectors,), cache = columns, shared_backgrounds.get()
+        if cache is None:
+            return [fit(vectors)]  # which then has every core to itself
+        key = digest(vectors.tobytes(), vectors.shape, self.settings.components_for(*vectors.shape))
+        return [Mixture(**cache.get(key, lambda: asdict(fit(vectors))))]
 
     def with_backgrounds(self, backgrounds: Sequence[Mixture]) -> Self:
         return self.with_parameters(
@@ -94,21 +147,39 @@ class MixtureSystem(System):
     def _compensation(self) -> Compensation:
         return Compensation(self.layout, self.parameters)
 
+    def column_facts(self) -> dict[str, np.ndarray]:
+        return {"dimensions": self.layout.shapes[:, 1], "components": self.layout.shapes[:, 0]}
+
+    def _statistics(self, units: Units) -> list[Statistics]:
+        return list(map(accumulate, self.backgrounds, units.vectors))
+
+    def _posteriors(self, column: int, units: Units) -> np.ndarray:
+        """(n_vectors, n_components) for one column."""
+        return posteriors(self.backgrounds[column], units.vectors[column])
+
+    def _listed(self, units: Units) -> Arrays:
+        """What the papers' scoring needs of a questioned recording."""
+        listed = {f"{LISTED}{column}": each for column, each in enumerate(units.vectors)}
+        return {"amounts": np.array([len(each) for each in units.vectors], np.float32), **listed}
+
+    def represent_questioned(self, view: View) -> Arrays:
+        return self._listed(self.units(view)) if self.settings.scoring == "paper" else self.represent(view)
+
     def represent(self, view: View) -> Arrays:
-        vectors = self.units(view).vectors
-        statistics = list(map(accumulate, self.backgrounds, vectors))
+        return self._represent(self.units(view))
+
+    def _represent(self, units: Units) -> Arrays:
+        statistics = self._statistics(units)
         counts = np.concatenate([each.counts for each in statistics])
         sums = np.concatenate([each.sums.ravel() for each in statistics])
         representation = {
-            "amounts": np.array([len(each) for each in vectors], np.float32),
+            "amounts": np.array([len(each) for each in units.vectors], np.float32),
             "counts": counts.astype(np.float32),
             "sums": ((sums - self.layout.spread(counts) * self.parameters["means"]) / self._deviations).astype(
                 np.float32
             ),
         }
-        if self.settings.scoring == "paper":
-            representation |= {f"{LISTED}{column}": each for column, each in enumerate(vectors)}
-        return representation
+        return representation | self._listed(units) if self.settings.scoring == "paper" else representation
 
     def with_speakers(self, representations: Sequence[Arrays], speakers: np.ndarray) -> Self:
         if self.settings.scoring == "paper":
@@ -130,7 +201,9 @@ class MixtureSystem(System):
         return np.concatenate([adapt_means(*column, self.settings.relevance).ravel() for column in columns])
 
     def probes(self, representations: Sequence[Arrays]) -> list[Arrays]:
-        return list(representations) if self.settings.scoring == "paper" else self.enrolments(representations)
+        if self.settings.scoring == "paper":
+            return [{name: each[name] for name in each if name.startswith(LISTED)} for each in representations]
+        return self.enrolments(representations)
 
     def packed(self, enrolment: Arrays) -> Arrays:
         return enrolment if self.settings.scoring == "paper" else {"vector": to_bytes(enrolment["vector"])}
@@ -142,24 +215,26 @@ class MixtureSystem(System):
         return lambda probes, pairs: column_cosines(enrolled, probes, pairs, self.layout.edges)
 
     def _likelihood_ratios_against(self, means: np.ndarray) -> PairScorer:
-        def score(probes: Sequence[Arrays], pairs: Pairs) -> np.ndarray:
-            scores = np.zeros((len(pairs[0]), len(self.columns)))
-            # Probes with the same speakers to meet, such as all those of one sex, share one stack of models.
-            groups: dict[bytes, list[tuple[Arrays, np.ndarray]]] = {}
-            for probe, trials in by_probe(pairs):
-                groups.setdefault(pairs[0][trials].tobytes(), []).append((probes[probe], trials))
-            for group in groups.values():
-                self._score_group(means[pairs[0][group[0][1]]], group, scores)
-            return scores
+        blocks = self.layout.blocks(means)
 
-        return score
+        def table(enrolments: np.ndarray, probes: list[Arrays]) -> np.ndarray:
+            totals = [self._ratio_totals(column, each[enrolments], probes) for column, each in enumerate(blocks)]
+            divisors = [
+                [self._divisor(probe[f"{LISTED}{column}"]) for column in range(len(blocks))] for probe in probes
+            ]
+            return np.stack(totals, axis=2) / np.array(divisors)[:, None]
 
-    def _score_group(self, means: np.ndarray, group: list[tuple[Arrays, np.ndarray]], scores: np.ndarray) -> None:
-        for column, (background, models) in enumerate(zip(self.backgrounds, self.layout.blocks(means), strict=True)):
-            stack = stack_models(background, models)
-            for probe, trials in group:
-                vectors = probe[f"{LISTED}{column}"]
-                scores[trials, column] = summed_ratios(background, stack, vectors) / self._divisor(vectors)
+        return lambda probes, pairs: score_in_blocks(
+            pairs, len(blocks), lambda enrolments, met: table(enrolments, [probes[index] for index in met])
+        )
+
+    def _ratio_totals(self, column: int, means: np.ndarray, probes: Sequence[Arrays]) -> np.ndarray:
+        """(n_probes, n_models) summed log-likelihood ratios, for (n_models, n_components, n_features) means."""
+        return ratio_totals(self.backgrounds[column], means, [probe[f"{LISTED}{column}"] for probe in probes])
+
+    def _vector_ratios(self, column: int, means: np.ndarray, units: Units) -> np.ndarray:
+        """(n_vectors,) what each vector of a column adds to its sum, for (1, n_components, n_features) means."""
+        return log_likelihood_ratios(self.backgrounds[column], means, units.vectors[column])[:, 0]
 
     def _divisor(self, vectors: np.ndarray) -> int:
         return max(len(vectors), 1) if self.settings.pooling == "mean" else 1
@@ -167,22 +242,17 @@ class MixtureSystem(System):
     def token_scores(self, enrolment: Arrays, view: View) -> np.ndarray:
         units, scores = self.units(view), np.zeros(len(view.alignment.phones))
         if self.settings.scoring == "paper":
-            models = self.layout.blocks(enrolment["means"][None])
-            for background, means, vectors, tokens in zip(
-                self.backgrounds, models, units.vectors, units.tokens, strict=True
-            ):
-                ratios = log_likelihood_ratios(background, means, vectors)[:, 0]
-                np.add.at(scores, tokens, ratios / self._divisor(vectors))
+            for column, means in enumerate(self.layout.blocks(enrolment["means"][None])):
+                ratios = self._vector_ratios(column, means, units)
+                np.add.at(scores, units.tokens[column], ratios / self._divisor(ratios))
             return scores
         # The cosine is linear in the sums, and those add up over the vectors.
-        own = self.represent(view)
+        own = self._represent(units)
         length = np.linalg.norm(self._compensation.apply(own["counts"][None], own["sums"][None]))
         slopes = (
             enrolment["vector"] * self._compensation.scales(own["counts"]) / (self._deviations * max(length, 1e-20))
         )
-        for background, slope, vectors, tokens in zip(
-            self.backgrounds, self.layout.blocks(slopes), units.vectors, units.tokens, strict=True
-        ):
-            by_component = vectors @ slope.T - np.vecdot(background.means, slope)
-            np.add.at(scores, tokens, np.vecdot(posteriors(background, vectors), by_component))
+        for column, slope in enumerate(self.layout.blocks(slopes)):
+            by_component = units.vectors[column] @ slope.T - np.vecdot(self.backgrounds[column].means, slope)
+            np.add.at(scores, units.tokens[column], np.vecdot(self._posteriors(column, units), by_component))
         return scores

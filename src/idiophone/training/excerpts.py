@@ -15,6 +15,7 @@ from idiophone.formats.audio import read_audios
 from idiophone.formats.text import some
 from idiophone.model.model import Model
 from idiophone.phones.analysis import Analysis, TooLittleSpeech, analyse
+from idiophone.units.view import labelled
 
 MOST_SESSION_SECONDS = 600.0  # later recordings of a longer session are not read
 EXCERPT_SECONDS = (8.0, 25.0)
@@ -56,6 +57,8 @@ class Sound:
 
     audio: Audio
     alignment: Alignment | None
+    speaker: str | None = None
+    channel_type: str | None = None
 
     def cut(self, seconds: float, rng: np.random.Generator) -> "Sound":
         """A random stretch, or all of it if it is no longer."""
@@ -65,7 +68,8 @@ class Sound:
         start = int(rng.integers(spare + 1))
         end = start + to_frames(seconds)
         samples = self.audio.samples[start * SAMPLES_PER_FRAME : end * SAMPLES_PER_FRAME]
-        return Sound(replace(self.audio, samples=samples), self.alignment and self.alignment.cut(start, end))
+        alignment = self.alignment and self.alignment.cut(start, end)
+        return replace(self, audio=replace(self.audio, samples=samples), alignment=alignment)
 
     def through(self, channel: Channel | None, rng: np.random.Generator, voices: Sequence[np.ndarray]) -> "Sound":
         if channel is None:
@@ -87,7 +91,7 @@ class Sound:
 def read_session(session: Session, model: Model) -> Sound:
     """The session's recordings end to end. Their own alignments are used if they all have one."""
     parts, alignments, n_frames, lowest_rate = [], [], 0, 10**9
-    aligned = all(each.alignment for each in session.recordings)
+    aligned = model.recipe.alignment != "phones" or all(each.alignment for each in session.recordings)
     for recording, audio in zip(session.recordings, read_audios(session.recordings), strict=True):
         if isinstance(audio, InputError):
             raise audio
@@ -100,10 +104,12 @@ def read_session(session: Session, model: Model) -> Sound:
         if n_frames > MOST_SESSION_SECONDS * FRAMES_PER_SECOND:
             break
     joined = Audio(np.concatenate(parts), str(session.recordings[0].path), lowest_rate)
+    labels = session.speaker, session.recordings[0].columns.get("channel_type")
     if not aligned:
-        return Sound(joined, None)
+        return Sound(joined, None, *labels)
     phones, bounds = (np.concatenate([getattr(each, name) for each in alignments]) for name in ("phones", "bounds"))
-    return Sound(joined, Alignment(model.inventory, phones, bounds, n_frames, sum((a.words for a in alignments), ())))
+    words = sum((each.words for each in alignments), ())
+    return Sound(joined, Alignment(model.inventory, phones, bounds, n_frames, words), *labels)
 
 
 def training_excerpts(
@@ -116,7 +122,8 @@ def training_excerpts(
     for copy in range(training.copies * (2 if long else 1) if long or training.channels else 1):
         channel = channels[copy % len(channels)]
         excerpt = sound.cut(rng.uniform(*EXCERPT_SECONDS), rng).through(channel, rng, voices)
-        yield from ((channel, analysis) for analysis in excerpt.analysed(model))
+        for analysis in excerpt.analysed(model):
+            yield channel, labelled(analysis, speaker=sound.speaker, channel_type=channel or sound.channel_type)
 
 
 def calibration_excerpts(

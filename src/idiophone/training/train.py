@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from idiophone.backend.normalisation import NormalisedSystem
+from idiophone.backend.normalisation import NormalisedSystem, with_cohort
 from idiophone.core.arrays import Arrays, flatten, grouped
 from idiophone.core.cache import Cache, digest, file_stamp
 from idiophone.core.errors import InputError
@@ -34,7 +34,6 @@ from idiophone.training.excerpts import (
 from idiophone.training.splits import balanced_by_sex, calibration_speakers, heard_speakers
 from idiophone.units.view import View
 
-BACKGROUND_SESSIONS = 120  # held in memory for the background models
 MOST_CALIBRATION_SESSIONS = 4  # of a speaker
 NARROWED_EVERY = 3  # one wide-band excerpt in this many is also seen in the narrow band
 N_BABBLE_VOICES = 16
@@ -97,7 +96,7 @@ class _Work:
     """The stages that read audio, each kept in the cache."""
 
     def __init__(self, model: Model, fitting: Sequence[Session], cache: Cache) -> None:
-        self.model, self.cache, self.sample = model, cache, fitting[:BACKGROUND_SESSIONS]
+        self.model, self.cache, self.sample = model, cache, fitting[: model.recipe.training.most_background_sessions]
         networks = [network.onnx for network in model.networks.values()]
         self.key = digest(FORMAT_VERSION, model.recipe, model.inventory, *networks, *map(_session_key, self.sample))
         self._held: dict[str, list[Excerpt]] = {}
@@ -184,13 +183,8 @@ def _fit_speakers(
         for name, system in track(own.items(), f"Fitting {band}-band compensation", len(own)):
             representations = [each[name] for each in everything]
             system = system.with_speakers(representations, speakers)
-            fitted[band][name] = with_cohort(system, [representations[index] for index in members])
+            fitted[band][name] = with_cohort(system, [representations[index] for index in members], speakers[members])
     return fitted
-
-
-def with_cohort(system: System, representations: Sequence[Arrays]) -> NormalisedSystem:
-    members = zip(system.enrolments(representations), representations, strict=True)
-    return NormalisedSystem(system, [{**system.packed(each), "amounts": whole["amounts"]} for each, whole in members])
 
 
 def _calibrate(

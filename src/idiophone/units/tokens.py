@@ -1,21 +1,36 @@
 """One long vector for each phone token: its three states, each warped to a set length, end to end."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Literal
 
 import numpy as np
 
-from idiophone.core.alignment import N_STATES, Alignment
+from idiophone.core.alignment import Alignment
 from idiophone.units.view import Units, sort_into_columns
 from idiophone.units.warps import Warp, warp_runs
+
+Lengths = Literal["mean", "equal", "longest"]
+LONGEST_STATE_FRAMES = 50  # one drawn-out token must not make every vector of its phone enormous
 
 
 def mean_state_lengths(alignments: Iterable[Alignment], n_phones: int) -> np.ndarray:
     """(n_phones, 3) each state's mean length in frames, rounded, and at least 1."""
-    frames, tokens = np.zeros((n_phones, N_STATES)), np.zeros((n_phones, 1))
-    for alignment in alignments:
-        np.add.at(frames, alignment.phones, np.diff(alignment.bounds))
-        np.add.at(tokens, alignment.phones, 1)
-    return np.maximum(np.floor(frames / np.maximum(tokens, 1) + 0.5), 1).astype(np.int32)
+    return target_lengths(list(alignments), n_phones, "mean")
+
+
+def target_lengths(alignments: Sequence[Alignment], n_phones: int, rule: Lengths) -> np.ndarray:
+    """(n_phones, n_states) frames: each state's rounded mean, that mean over all phones, or its longest."""
+    phones = np.concatenate([each.phones for each in alignments])
+    lengths = np.concatenate([np.diff(each.bounds) for each in alignments])
+    targets = np.zeros((n_phones, lengths.shape[1]))
+    if rule == "longest":
+        np.maximum.at(targets, phones, np.minimum(lengths, LONGEST_STATE_FRAMES))
+    elif rule == "equal":
+        targets[:] = lengths.mean(axis=0)
+    else:
+        targets[:] = np.transpose([np.bincount(phones, state, n_phones) for state in lengths.T])
+        targets /= np.maximum(np.bincount(phones, minlength=n_phones), 1)[:, None]
+    return np.maximum(np.floor(targets + 0.5), 1).astype(np.int32)
 
 
 def token_vectors(features: np.ndarray, alignment: Alignment, state_lengths: np.ndarray, warp: Warp) -> Units:

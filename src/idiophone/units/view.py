@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from idiophone.features.front_end import FrontEnd, extract
+from idiophone.features.front_end import FrontEnd, extract, htk_outputs, shared_outputs
+from idiophone.features.rasta import loud_frames
 from idiophone.features.spectrogram import Band
 from idiophone.phones.analysis import Analysis
 
@@ -17,27 +18,69 @@ class Units:
     tokens: list[np.ndarray]
 
 
+@dataclass(frozen=True, eq=False)
+class LabelledAnalysis(Analysis):
+    """An analysis, with what a corpus says of its recording."""
+
+    speaker: str | None = None
+    channel_type: str | None = None
+
+
+def labelled(analysis: Analysis, *, speaker: str | None = None, channel_type: str | None = None) -> Analysis:
+    return LabelledAnalysis(**vars(analysis) | {"speaker": speaker, "channel_type": channel_type})
+
+
 class View:
     """A wide-band recording has a narrow view too, for when it meets a telephone call."""
 
     def __init__(self, analysis: Analysis, band: Band) -> None:
-        self.analysis, self.band, self.alignment = analysis, band, analysis.alignment
+        self._analysis, self.band, self.alignment = analysis, band, analysis.alignment
         self.speech_frames, self.frame_tokens = analysis.alignment.speech_frames()
+        self.speaker: str | None = getattr(analysis, "speaker", None)
+        self.channel_type: str | None = getattr(analysis, "channel_type", None)
         self.kept: dict[str, np.ndarray] = {}  # costly results, by a name of their maker's choosing
+
+    @property
+    def analysis(self) -> Analysis:
+        return self._analysis
+
+    def filter_outputs(self, front_end: FrontEnd) -> np.ndarray:
+        """(n_frames, n_channels) from the front end's filterbank."""
+        if not front_end.needs_samples:
+            return shared_outputs(self.analysis.energies, self.band)
+        if "htk" not in self.kept:
+            if self.analysis.samples is None:
+                raise ValueError(f"the {front_end.preset} front end needs an analysis made with keep_samples=True")
+            self.kept["htk"] = htk_outputs(self.analysis.samples, self.band)
+        return self.kept["htk"]
 
     def features(self, front_end: FrontEnd) -> np.ndarray:
         """(n_frames, n_features), speech or not."""
-        return extract(front_end, self.band, self.analysis.energies, self.analysis.samples, self.speech_frames)
+        return extract(front_end, self.filter_outputs(front_end), self.speech_frames)
+
+    def _used_frames(self, front_end: FrontEnd) -> tuple[np.ndarray, np.ndarray]:
+        """The speech frames that the front end keeps, and the token of each."""
+        if front_end.preset == "rasta":
+            loud = loud_frames(self.filter_outputs(front_end))[self.speech_frames]
+            return self.speech_frames[loud], self.frame_tokens[loud]
+        return self.speech_frames, self.frame_tokens
 
     def all_frames(self, front_end: FrontEnd) -> Units:
         """One column that holds every speech frame."""
-        return Units([self.features(front_end)[self.speech_frames]], [self.frame_tokens])
+        frames, tokens = self._used_frames(front_end)
+        return Units([self.features(front_end)[frames]], [tokens])
 
     def phone_frames(self, front_end: FrontEnd) -> Units:
         """A column of frames for each phone of the inventory."""
-        order, columns = sort_into_columns(self.alignment.phones[self.frame_tokens], len(self.alignment.inventory))
-        vectors, tokens = self.features(front_end)[self.speech_frames[order]], self.frame_tokens[order]
+        frames, tokens = self._used_frames(front_end)
+        order, columns = sort_into_columns(self.alignment.phones[tokens], len(self.alignment.inventory))
+        vectors, tokens = self.features(front_end)[frames[order]], tokens[order]
         return Units([vectors[rows] for rows in columns], [tokens[rows] for rows in columns])
+
+
+def token_lengths(tokens: np.ndarray) -> np.ndarray:
+    """How many vectors each token has, from a column's (n_vectors,) `Units.tokens`."""
+    return np.diff(np.flatnonzero(np.diff(tokens, prepend=-1)), append=len(tokens))
 
 
 def sort_into_columns(labels: np.ndarray, n_columns: int) -> tuple[np.ndarray, list[slice]]:

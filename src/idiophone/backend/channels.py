@@ -1,0 +1,157 @@
+"""Kinds of channel: telling which one a recording came through, and feature mapping (Reynolds 2003).
+
+A root mixture is trained on all channels, and its means and variances are adapted to each. A frame is mapped through
+the component that fits it best in its channel's mixture, to where it would lie in the root's.
+"""
+
+import json
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any, Self
+
+import numpy as np
+
+from idiophone.core.arrays import Arrays, flatten, grouped
+from idiophone.core.network import Network
+from idiophone.core.parallel import thread_map
+from idiophone.features.front_end import FrontEnd
+from idiophone.gmm.em import components_for, train_mixture
+from idiophone.gmm.mixture import Mixture, Statistics, accumulate, adapt_means, expanded_blocks, log_likelihoods
+from idiophone.phones.analysis import Analysis
+from idiophone.systems.base import System
+from idiophone.units.view import View
+
+UNLABELLED = "original"  # the kind of a training recording that has no channel_type
+N_COMPONENTS = 128
+RELEVANCE = 16.0
+MOST_TRAINING_FRAMES = 300_000
+MOST_DETECTION_FRAMES = 3000
+
+
+@dataclass(frozen=True, eq=False)
+class Channels:
+    names: tuple[str, ...]
+    root: Mixture
+    mixtures: tuple[Mixture, ...]  # one for each name
+
+    def detect(self, frames: np.ndarray) -> int:
+        """The likeliest channel for (n_frames, n_features) of speech."""
+        sample = frames[:: len(frames) // MOST_DETECTION_FRAMES + 1]
+        return int(np.argmax([log_likelihoods(each, sample).sum(dtype=np.float64) for each in self.mixtures]))
+
+    def mapped(self, frames: np.ndarray, channel: int) -> np.ndarray:
+        own, best = self.mixtures[channel], np.empty(len(frames), np.intp)
+        for rows, expanded in expanded_blocks(own, frames):
+            best[rows] = (expanded @ own.packed.T).argmax(axis=1)
+        return (frames - own.means[best]) * np.sqrt(self.root.variances / own.variances)[best] + self.root.means[best]
+
+    def to_arrays(self) -> Arrays:
+        every = (self.root, *self.mixtures)
+        return {
+            "names": np.frombuffer(json.dumps(self.names).encode(), np.uint8),
+            "weights": self.root.weights,
+            "means": np.stack([each.means for each in every]),
+            "variances": np.stack([each.variances for each in every]),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        root, *rest = (Mixture(arrays["weights"], *e) for e in zip(arrays["means"], arrays["variances"], strict=True))
+        return cls(tuple(json.loads(arrays["names"].tobytes())), root, tuple(rest))
+
+
+def fit_channels(frames: Sequence[np.ndarray], labels: Sequence[str]) -> Channels:
+    """From each recording's (n_frames, n_features) and its kind of channel."""
+    pooled = np.concatenate(frames)
+    root = train_mixture(pooled, components_for(len(pooled), pooled.shape[1], N_COMPONENTS))
+    found: dict[str, list[Statistics]] = {}
+    for label, statistics in zip(labels, thread_map(lambda x: accumulate(root, x, squares=True), frames), strict=True):
+        found.setdefault(label, []).append(statistics)
+    names = tuple(sorted(found))
+    return Channels(names, root, tuple(_adapted(root, reduce(operator.add, found[name])) for name in names))
+
+
+def _adapted(root: Mixture, statistics: Statistics) -> Mixture:
+    """MAP of means and variances: equations 12 and 13 of Reynolds, Quatieri and Dunn (2000)."""
+    means = adapt_means(root, statistics.counts, statistics.sums, RELEVANCE).astype(np.float64)
+    prior = RELEVANCE * (root.variances + root.means.astype(np.float64) ** 2)
+    squares = (statistics.squares + prior) / (statistics.counts[:, None] + RELEVANCE)
+    return Mixture(root.weights, means, np.maximum(squares - means**2, 0.01 * root.variances))
+
+
+class _MappedView(View):
+    def __init__(self, view: View, channels: Channels, channel: int) -> None:
+        vars(self).update(vars(view))
+        self.unmapped, self.channels, self.channel = view, channels, channel
+
+    @property
+    def analysis(self) -> Analysis:
+        return self.unmapped.analysis
+
+    def filter_outputs(self, front_end: FrontEnd) -> np.ndarray:
+        return self.unmapped.filter_outputs(front_end)
+
+    def features(self, front_end: FrontEnd) -> np.ndarray:
+        return self.channels.mapped(self.unmapped.features(front_end), self.channel)
+
+
+def uses_channels(settings: Any) -> bool:
+    return _maps(settings) or settings.normalisation in ("h", "th")
+
+
+def _maps(settings: Any) -> bool:
+    return getattr(settings, "feature_mapping", False)
+
+
+def _speech(settings: Any, view: View) -> np.ndarray:
+    return view.features(getattr(settings, "front_end", FrontEnd(deltas=True)))[view.speech_frames]
+
+
+def _channel_of(channels: Channels, settings: Any, view: View) -> int:
+    """The recording's own label if training met it, and otherwise the likeliest."""
+    if isinstance(view, _MappedView):
+        return view.channel
+    if view.channel_type in channels.names:
+        return channels.names.index(view.channel_type)
+    return channels.detect(_speech(settings, view))
+
+
+def _as_seen(channels: Channels, settings: Any, view: View) -> View:
+    if not _maps(settings) or isinstance(view, _MappedView):
+        return view
+    return _MappedView(view, channels, _channel_of(channels, settings, view))
+
+
+class ChannelAware(System):
+    """Mixed into a system that `uses_channels`. A representation gains "channel", its speech frames of each kind."""
+
+    @classmethod
+    def train(cls, settings: Any, views: Sequence[View], networks: Mapping[str, Network]) -> Self:
+        step = sum(len(view.speech_frames) for view in views) // MOST_TRAINING_FRAMES + 1
+        frames = list(thread_map(lambda view: _speech(settings, view)[::step].copy(), views))
+        channels = fit_channels(frames, [view.channel_type or UNLABELLED for view in views])
+        seen = [_as_seen(channels, settings, view) for view in views]
+        system = super().train(settings, seen, networks)  # type: ignore[safe-super]
+        return system.with_parameters(flatten({"channels": channels.to_arrays()}))
+
+    @cached_property
+    def channels(self) -> Channels:
+        return Channels.from_arrays(grouped(self.parameters)["channels"])
+
+    def _channel_frames(self, view: View) -> Arrays:
+        own = np.arange(len(self.channels.names)) == _channel_of(self.channels, self.settings, view)
+        return {"channel": own * np.float32(len(view.speech_frames))}
+
+    def represent(self, view: View) -> Arrays:
+        seen = _as_seen(self.channels, self.settings, view)
+        return super().represent(seen) | self._channel_frames(seen)  # type: ignore[safe-super]
+
+    def represent_questioned(self, view: View) -> Arrays:
+        seen = _as_seen(self.channels, self.settings, view)
+        found = super().represent_questioned(seen)
+        return found if "channel" in found else found | self._channel_frames(seen)
+
+    def token_scores(self, enrolment: Arrays, view: View) -> np.ndarray | None:
+        return super().token_scores(enrolment, _as_seen(self.channels, self.settings, view))
