@@ -25,7 +25,7 @@ NAME = "the stream"
 MOST_RECENT_SECONDS = 16.0
 LEAST_RECENT_SECONDS = 6.0  # less would give poor cepstral means and running levels
 PAUSE_SEARCH_SECONDS, PAUSE_SECONDS = 2.0, 0.1
-CHECK_SECONDS, OTHER_TALKER_LOG10 = 3.0, -2.0  # the speech on each side, and the ratio, that show a change of talker
+CHECK_SECONDS, OTHER_TALKER_LOG10 = 3.0, -1.0  # the speech on each side, and the ratio, that show a change of talker
 
 
 class GrowingVoiceprint:

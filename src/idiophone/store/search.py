@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from idiophone.backend.normalisation import NormalisedSystem, all_pairs
 from idiophone.core.arrays import Arrays
 from idiophone.core.parallel import thread_map
 from idiophone.core.progress import track
-from idiophone.features.spectrogram import Band
+from idiophone.features.spectrogram import BANDS, Band
 from idiophone.model.lineup import Lineup
 from idiophone.model.model import Model
 from idiophone.model.voiceprint import Representations, Voiceprint
@@ -33,6 +33,7 @@ class _AlreadyEnrolled(NormalisedSystem):
         return list(representations)
 
 
+@lru_cache(len(BANDS))  # so that the shards share one unpacked cohort
 def _taking_enrolments(model: Model, band: Band) -> Model:
     systems = {name: _AlreadyEnrolled(each.system, each.cohort) for name, each in model.bands[band].systems.items()}
     return replace(model, bands={band: replace(model.bands[band], systems=systems)})

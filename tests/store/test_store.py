@@ -1,0 +1,251 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.signal import resample_poly
+from synthetic import EXAMPLES
+from tutorial import run_tutorial
+
+from idiophone import InputError, compare, load_model
+from idiophone.backend.decision import DecisionRule
+from idiophone.jobs.store import Store
+from idiophone.model.folder import save_model
+from idiophone.store import folder as folder_module
+from idiophone.store import search
+from idiophone.store.speaker import file_name
+
+RATE = 16_000
+
+
+def short(samples):
+    return samples[: 4 * RATE], RATE
+
+
+def telephone(samples):
+    return resample_poly(samples, 1, 2), 8000
+
+
+def speaker_file(folder, name):
+    return folder / "speaker-files" / file_name(name)
+
+
+def test_the_tutorial_runs_as_written(tmp_path):
+    page = Path(__file__).parents[2] / "docs" / "tutorial-verification.md"
+    enrolled, verified, identified, python, streamed, removed = run_tutorial(page, tmp_path)
+    assert "john: 1 recording" in enrolled
+    assert verified.index("Accepted as cori") < verified.index("Not accepted as cori")
+    assert identified.index("taken to be john") < identified.index("Nobody known")
+    assert python.split() == ["True", "cori"]
+    assert streamed.splitlines()[-1] == "Accepted: True"
+    assert "cori:" in removed
+    assert "john:" not in removed
+
+
+def test_verify_prints_what_compare_does(run, tmp_path):
+    known, questioned = EXAMPLES / "known.wav", EXAMPLES / "questioned.m4a"
+    assert run("enroll", "lj", known, "--store", tmp_path)[0] == 0
+    verified = json.loads(run("verify", "lj", questioned, "--store", tmp_path, "--json")[1])
+    compared = json.loads(run("compare", known, questioned, "--json")[1])
+    assert verified.keys() > compared.keys()
+    assert verified["log10_lr"] == pytest.approx(compared["log10_lr"], abs=1e-5)
+    for key in ("phones", "other"):
+        assert verified[key] == [pytest.approx(each, abs=1e-5) for each in compared[key]]
+    assert (verified["speaker"], verified["accepted"]) == ("lj", True)
+
+
+@pytest.mark.parametrize("second", [short, telephone])
+def test_adding_later_equals_enrolling_together(folder, clips, second, unbounded):
+    store, recordings = Store(folder), [(clips["lj"][0], RATE), second(clips["lj"][1])]
+    later, together = store.enroll("lj", recordings[1]), store.enroll("together", recordings)
+    assert (later.quality, later.recordings) == (together.quality, together.recordings)
+    expected = unbounded(compare(recordings, short(clips["john"][0])))
+    for name in ("lj", "together"):
+        assert unbounded(store.verify(name, short(clips["john"][0]))) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_wide_band_speaker_meets_a_telephone_call(folder, clips, unbounded):
+    call = telephone(clips["lj"][1])
+    result = Store(folder).verify("lj", call)
+    assert result.band == "narrow"
+    assert unbounded(result) == pytest.approx(unbounded(compare((clips["lj"][0], RATE), call)), abs=1e-5)
+
+
+def test_a_recording_counts_once_and_replace_starts_again(folder, clips, capsys):
+    store = Store(folder)
+    before = store.speakers()[1]
+    assert store.enroll("lj", [clips["lj"][0]] * 2, rate=RATE) == before
+    assert "counts once" in capsys.readouterr().err
+    assert store.enroll("lj", short(clips["lj"][1]), replace=True).quality.speech_seconds <= 4
+
+
+def test_one_bad_recording_enrols_nothing(folder, clips, tmp_path):
+    before = Store(folder).speakers()
+    for where in (folder, tmp_path / "new"):
+        with pytest.raises(InputError, match="too little speech"):
+            Store(where).enroll("lj", [short(clips["lj"][1]), (np.zeros(RATE), RATE)])
+    assert Store(folder).speakers() == before
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_result_is_true_only_if_accepted(folder, clips):
+    store = Store(folder)
+    assert store.verify("cori", clips["cori"][1], rate=RATE, rule=DecisionRule(false_accept_rate=0.05))
+    assert not store.verify("cori", short(clips["john"][1]))
+    assert not store.identify(short(clips["john"][1]))
+
+
+@pytest.mark.parametrize("command", [("verify", "lj"), ("identify",)])
+def test_a_rate_that_the_model_cannot_support_is_refused(run, folder, command):
+    status, out, err = run(*command, EXAMPLES / "questioned.m4a", "--store", folder, "--false-accept-rate", "1e-4")
+    assert (status, out) == (2, "")
+    assert "1 in 316" in err
+
+
+def test_a_weak_model_keeps_the_default_threshold_and_says_so(tmp_path, bounded_model, clips):
+    store = Store(tmp_path, model=bounded_model(-0.2, 0.2))
+    store.enroll("cori", clips["cori"][0], rate=RATE)
+    result = store.verify("cori", clips["cori"][1], rate=RATE)
+    assert (result.accepted, result.threshold_supported, result.log10_lr) == (True, False, pytest.approx(0.2))
+    assert "not assured" in result.decision
+
+
+@pytest.mark.parametrize("heard", [short, telephone])
+def test_identify_ranks_as_verify_would_across_shards_and_bands(folder, clips, monkeypatch, heard, unbounded):
+    monkeypatch.setattr(search, "SHARD_SIZE", 2)
+    monkeypatch.setattr("idiophone.jobs.store.N_SPARE_CANDIDATES", 0)
+    store, questioned = Store(folder), heard(clips["cori"][1])
+    store.enroll("john", telephone(clips["john"][0]))
+    store.enroll("cori again", short(clips["cori"][0]))
+    verified = sorted((store.verify(each.name, questioned) for each in store.speakers()), key=unbounded, reverse=True)
+    result = store.identify(questioned, top=3)
+    assert [each.speaker for each in result.candidates] == [each.speaker for each in verified[:3]]
+    assert [each.score for each in result.candidates] == pytest.approx(list(map(unbounded, verified[:3])), abs=1e-4)
+    assert [each.log10_lr for each in result.candidates] == pytest.approx([e.log10_lr for e in verified[:3]], abs=1e-4)
+    assert (result.n_enrolled, result.log10_threshold) == (4, pytest.approx(np.log10(40)))
+
+
+def test_identify_tells_apart_speakers_who_both_reach_the_bound(tmp_path, bounded_model, clips):
+    store = Store(tmp_path, model=bounded_model(-0.2, 0.2))
+    store.enroll("another day", clips["cori"][0], rate=RATE)
+    store.enroll("same day", clips["cori"][1], rate=RATE)
+    result = store.identify(clips["cori"][1], rate=RATE)
+    assert result.candidates[0].log10_lr == result.candidates[1].log10_lr
+    assert (result.speaker, result.also_matching, result.threshold_supported) == ("same day", ("another day",), False)
+
+
+def test_a_loaded_store_notices_other_writers(folder, clips):
+    reader, writer, questioned = Store(folder), Store(folder), (clips["john"][1], RATE)
+    assert reader.identify(questioned).speaker is None
+    writer.enroll("john", clips["john"][0], rate=RATE)
+    assert reader.identify(questioned).speaker == "john"
+    for name in ("john", "lj", "cori"):
+        writer.remove(name)
+    result = json.loads(reader.identify(questioned).to_json())
+    assert (result["speaker"], result["candidates"], result["n_enrolled"]) == (None, [], 0)
+
+
+def test_removal_leaves_no_trace_even_of_a_killed_write(folder, clips, run):
+    def contents():
+        return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    before = contents()
+    Store(folder).enroll("john", short(clips["john"][0]))
+    shutil.copy(speaker_file(folder, "john"), folder / "speaker-files" / ".0a1b.partial.safetensors")
+    assert run("remove", "john", "--store", folder)[0] == 0
+    assert contents() == before
+    for command in (("remove", "john"), ("verify", "john", EXAMPLES / "john-2.opus")):
+        status, _, err = run(*command, "--store", folder)
+        assert status == 2
+        assert "nobody is enrolled as 'john'" in err
+
+
+def test_a_speaker_takes_the_same_room_however_much_they_say(folder, clips):
+    before = speaker_file(folder, "lj").stat().st_size
+    Store(folder).enroll("lj", clips["lj"][1], rate=RATE)
+    assert abs(speaker_file(folder, "lj").stat().st_size - before) < 100
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_only_the_owner_has_access(tmp_path, clips):
+    umask = os.umask(0)
+    try:
+        (folder := tmp_path / "open").mkdir()
+        Store(folder).enroll("lj", short(clips["lj"][0]))
+    finally:
+        os.umask(umask)
+    assert [path for path in (folder, *folder.rglob("*")) if path.stat().st_mode & 0o077] == []
+
+
+def test_names_stay_text(folder, clips, run):
+    store, names = Store(folder), ["../x", "<script>", "=SUM(A1)", "LJ", "CON", "Zo\u00eb"]
+    for name in names:
+        store.enroll(name, clips["john"][0][: 2 * RATE], rate=RATE)
+    listed = json.loads(run("speakers", "--store", folder, "--json")[1])
+    assert [each["name"] for each in listed] == sorted([*names, "cori", "lj"])
+    assert list(folder.parent.iterdir()) == [folder]
+    assert "Zoe\u0308" in store
+    for result in (store.identify(short(clips["john"][1]), top=8), store.verify("<script>", short(clips["john"][1]))):
+        assert "&lt;script&gt;" in result._repr_html_()
+        assert "<script>" not in result._repr_html_()
+
+
+@pytest.mark.parametrize("name", ["", " ", "a\nb", "\x1b[2J", "\udcff", "x" * 257, 7])
+def test_bad_names_are_refused(tmp_path, name):
+    with pytest.raises(InputError, match="name"):
+        Store(tmp_path).enroll(name, EXAMPLES / "known.wav")
+
+
+def test_a_store_keeps_its_own_model(tmp_path, bounded_model, run):
+    known, model, store = f"{EXAMPLES / 'known.wav'}#start=0,end=4", tmp_path / "model", tmp_path / "store"
+    save_model(bounded_model(-1, 1.25), model)
+    assert run("enroll", "a", known, "--store", store, "--model", model)[0] == 0
+    assert run("enroll", "b", known, "--store", store, "--model", model)[0] == 0
+    shutil.rmtree(model)
+    assert run("enroll", "c", known, "--store", store)[0] == 0
+    assert Store(store).verify("c", known).log10_bounds == pytest.approx((-1, 1.25))
+    with pytest.raises(InputError, match="another model than the built-in"):
+        Store(store, model=load_model()).enroll("d", known)
+
+
+def test_a_file_from_another_store_is_refused(folder, tmp_path, clips):
+    Store(tmp_path / "other").enroll("john", short(clips["john"][0]))
+    shutil.copy(speaker_file(tmp_path / "other", "john"), folder / "speaker-files")
+    with pytest.raises(InputError, match="'john' was enrolled with another model"):
+        Store(folder).verify("john", short(clips["john"][1]))
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:9000] + bytes(len(b) - 9000)])
+def test_a_damaged_speaker_is_named_and_can_be_removed(folder, clips, damage):
+    path, store = speaker_file(folder, "lj"), Store(folder)
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(InputError, match=f"{path.name}: is damaged"):
+        store.verify("lj", short(clips["lj"][1]))
+    store.remove("lj")
+    assert [each.name for each in store.speakers()] == ["cori"]
+
+
+@pytest.mark.parametrize(("index", "cause"), [('{"format_version": 2}', "format 2"), ("[", "not a store's index")])
+def test_other_formats_are_refused(folder, run, index, cause):
+    (folder / "store.json").write_text(index)
+    for command in (("speakers",), ("remove", "lj"), ("enroll", "lj", EXAMPLES / "known.wav")):
+        status, _, err = run(*command, "--store", folder)
+        assert status == 2
+        assert cause in err
+
+
+def test_other_folders_are_left_alone(tmp_path, run):
+    (notes := tmp_path / "notes.txt").write_text("mine")
+    for store in (tmp_path, notes):
+        assert run("enroll", "lj", EXAMPLES / "known.wav", "--store", store)[0] == 2
+        assert "not a store" in run("remove", "lj", "--store", store)[2]
+    assert list(tmp_path.iterdir()) == [notes]
+
+
+def test_a_full_store_takes_no_new_speaker(folder, clips, monkeypatch):
+    monkeypatch.setattr(folder_module, "MOST_SPEAKERS", 2)
+    assert len(Store(folder).enroll("lj", short(clips["lj"][1])).recordings) == 2
+    with pytest.raises(InputError, match="is full"):
+        Store(folder).enroll("john", short(clips["john"][0]))
