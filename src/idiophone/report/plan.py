@@ -16,7 +16,7 @@ def familiar_speakers(model: Model, speakers: Iterable[str]) -> list[str]:
 def familiar_warning(model_name: str, speakers: Iterable[str]) -> str:
     names = list(speakers)
     return (
-        f"Speakers named as {len(names)} of these are were used to fit {model_name}: {some(names, limit=len(names))}. "
+        f"These names are also among the speakers whom {model_name} was fitted on: {some(names, limit=len(names))}. "
         "If they are the same people, the model does better on them than it would in a case."
     )
 

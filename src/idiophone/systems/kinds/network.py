@@ -11,7 +11,7 @@ import numpy as np
 
 from idiophone.core.arrays import Arrays
 from idiophone.core.errors import InputError
-from idiophone.core.frames import SAMPLES_PER_FRAME
+from idiophone.core.frames import SAMPLE_RATE, SAMPLES_PER_FRAME
 from idiophone.core.network import Network
 from idiophone.core.settings import Count
 from idiophone.features.htk import INT16_SCALE
@@ -28,7 +28,8 @@ FRONT_ENDS: dict[Toolkit, tuple[Window, float]] = {"wespeaker": ("hamming", INT1
 MOST_STRETCH_FRAMES = 2000  # which bounds the network's memory
 PAUSE_FRAMES = 30  # kept either side of speech, since these networks learn from speech with its short pauses
 LEVEL = 0.05  # root mean square; gain would otherwise move the features that lie at their floor
-NARROW_HZ = 3800
+NARROW_HZ = (3800, 4000)  # the narrow band fades out between these
+NARROW_HISS = 1e-5  # above it lies only this, as the rounding noise does in the 16-bit calls that networks learn from
 WHITENING_FLOOR = 1.0  # of the mean variance within a speaker
 
 
@@ -65,14 +66,16 @@ class Pretrained(System):
         assert samples is not None  # `needs_samples` asks for them
         runs = np.split(frames, np.flatnonzero(np.diff(frames) > 1) + 1)
         parts = [samples[run[0] * SAMPLES_PER_FRAME : run[-1] * SAMPLES_PER_FRAME + bank.window] for run in runs]
-        window, full_scale = FRONT_ENDS[self.settings.toolkit]
-        gain = np.float32(full_scale * LEVEL / max(np.concatenate(parts).std(), 1e-20))
-        features = np.concatenate([log_filterbank(part * gain, bank.n_channels, window) for part in parts])
-        features -= features.mean(axis=0)
         if view.band == "narrow":
-            # Both sides lose the upper band alike: a call has only leakage there, and a wide recording has a voice.
-            features[:, bank.corners_hz()[1:-1] > NARROW_HZ] = 0
-        return features
+            parts = [_low_passed(part) for part in parts]
+        gain = np.float32(LEVEL / max(np.concatenate(parts).std(), 1e-20))
+        parts = [part * gain for part in parts]
+        if view.band == "narrow":
+            rng = np.random.default_rng(0)
+            parts = [part + NARROW_HISS * rng.standard_normal(len(part), np.float32) for part in parts]
+        window, full_scale = FRONT_ENDS[self.settings.toolkit]
+        features = np.concatenate([log_filterbank(part * full_scale, bank.n_channels, window) for part in parts])
+        return features - features.mean(axis=0)
 
     def with_speakers(self, representations: Sequence[Arrays], speakers: np.ndarray) -> Self:
         vectors = unit_rows(stacked(representations, "sums"))
@@ -102,6 +105,15 @@ def _stretches(view: View) -> Iterator[np.ndarray]:
     changes = np.bincount(starts, minlength=n_frames + 1) - np.bincount(ends, minlength=n_frames + 1)
     kept = np.flatnonzero(changes.cumsum())
     yield from np.array_split(kept, -(-len(kept) // MOST_STRETCH_FRAMES))
+
+
+def _low_passed(samples: np.ndarray) -> np.ndarray:
+    """Both sides of a narrow trial go through this, so that neither a voice nor a line's leakage is left above it."""
+    from scipy import fft
+
+    size = fft.next_fast_len(len(samples) + SAMPLES_PER_FRAME, real=True)
+    response = np.interp(fft.rfftfreq(size, 1 / SAMPLE_RATE), NARROW_HZ, (1, 0)).astype(np.float32)
+    return fft.irfft(fft.rfft(samples, size) * response, size)[: len(samples)]
 
 
 def embed(network: Network, features: np.ndarray) -> np.ndarray:
