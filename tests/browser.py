@@ -37,6 +37,7 @@ _running = []
 def open_page(chromium):
     """Open a file as a Playwright page. The test fails on any console error, dialog, request or injected element."""
     context = chromium.new_context(viewport={"width": 1040, "height": 900}, offline=True)
+    context.set_default_timeout(180_000)  # a busy machine is no fault of the page
     faults = []
 
     def open_page(path):

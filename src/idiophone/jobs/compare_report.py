@@ -42,7 +42,7 @@ def compare_and_write(
         analysis = model.analyse(sound, recording)
         tokens, clips = timed_phones(analysis.alignment, sound.spans), cut_clips(sound.samples, analysis)
         skipped = sum(start for start, _ in sound.spans) - sum(end for _, end in sound.spans[:-1])
-        exhibit = Exhibit(SourceRecord.of(sound, recording), analysis, tokens, clips)
+        exhibit = Exhibit(SourceRecord.of(sound, recording, model), analysis, tokens, clips)
         return exhibit, model.voiceprint(analysis), skipped + sound.seconds
 
     exhibits, voiceprints, ends = zip(*track(thread_map(examine, sources), "Analysing", len(sources)), strict=True)

@@ -41,7 +41,7 @@ def repeat(
 
     def examine(source: NamedSource) -> tuple[SourceRecord, Voiceprint]:
         audio, recording = read_source(source[0], rate, source[1])
-        return SourceRecord.of(audio, recording), loaded.voiceprint(loaded.analyse(audio, recording))
+        return SourceRecord.of(audio, recording, loaded), loaded.voiceprint(loaded.analyse(audio, recording))
 
     sources = _sources(read.record, finder, [] if arrays is None else as_list(arrays))
     records, voiceprints = zip(*track(thread_map(examine, sources), "Analysing", len(sources)), strict=True)

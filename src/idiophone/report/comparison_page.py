@@ -80,6 +80,7 @@ def write_comparison(
 ) -> None:
     """The last of `exhibits` is the questioned recording, and `evidence` (n_tokens,) is what its tokens add."""
     sides = {"known": _sounds(exhibits[:-1], band), "questioned": _sounds(exhibits[-1:], band)}
+    rows = _phone_rows(comparison, model.inventory, sides, model.bands[band].population)
     roles = [*(f"Known {n}" if len(exhibits) > 2 else "Known" for n in range(1, len(exhibits))), "Questioned"]
     write_page(
         "comparison.html",
@@ -92,7 +93,8 @@ def write_comparison(
         recordings=[
             (role, each, to_seconds(len(each.analysis.energies))) for role, each in zip(roles, exhibits, strict=True)
         ],
-        rows=_phone_rows(comparison, model.inventory, sides, model.bands[band].population),
+        rows=rows,
+        one_sided=any(len(row.sides) < 2 and round(row.share, 2) for row in rows),
         sums=_sums(comparison),
         timeline=timeline(exhibits[-1].tokens, evidence),
         record=record,
@@ -153,7 +155,7 @@ def _sums(comparison: Comparison) -> list[tuple[str, float, str]]:
     """The name, value and meaning of each term of the total. They add up as printed, to two decimals."""
     terms = [("the phones above", sum(round(each.contribution, 2) for each in comparison.phones), "")]
     terms += [
-        (each.name, round(each.contribution, 2), MEANINGS.get(each.name, "speech that is not scored phone by phone"))
+        (each.name, round(each.contribution, 2), MEANINGS.get(each.name, "does not score phone by phone"))
         for each in comparison.other
     ]
     rounding = round(round(comparison.log10_lr, 2) - sum(value for _, value, _ in terms), 2)

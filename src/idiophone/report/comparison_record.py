@@ -32,6 +32,8 @@ class SourceRecord(Settings, frozen=True):
     path: str | None = None  # one of the record's files; None for an array
     channel: Count | None = None
     spans: tuple[tuple[float, float | None], ...] = ()  # an end of None is the file's end
+    channel_type: str | None = None
+    text: str | None = None  # only if the model aligns to a transcript
     alignment: str | None = None  # also one of the record's files
     # These say which phones in an alignment file are this recording's.
     id: str = ""
@@ -39,12 +41,14 @@ class SourceRecord(Settings, frozen=True):
     tier: str | None = None
 
     @classmethod
-    def of(cls, audio: Audio, recording: Recording | None) -> "SourceRecord":
+    def of(cls, audio: Audio, recording: Recording | None, model: Model) -> "SourceRecord":
         digest = hashlib.sha256(np.ascontiguousarray(audio.samples, "<f4").data).hexdigest()
         spans = tuple((float(start), float(end) if math.isfinite(end) else None) for start, end in audio.spans)
         if recording is None or not os.path.isfile(recording.path):  # noqa: PTH113 - a pipe cannot be read again
             return cls(audio.name, digest, spans=spans)
-        source = cls(audio.name, digest, str(Path(recording.path)), recording.channel, spans)
+        text = recording.text if model.recipe.alignment == "transcript" else None
+        path, channel_type = str(Path(recording.path)), recording.columns.get("channel_type")
+        source = cls(audio.name, digest, path, recording.channel, spans, channel_type, text)
         if recording.alignment is None:
             return source
         whose = {"id": recording.id, "speaker": recording.speaker, "tier": recording.tier}
@@ -54,7 +58,15 @@ class SourceRecord(Settings, frozen=True):
         """The same selection, from files that may have moved."""
         spans = tuple((start, math.inf if end is None else end) for start, end in self.spans)
         return Recording(
-            self.id, path, self.speaker, channel=self.channel, spans=spans, alignment=alignment, tier=self.tier
+            self.id,
+            path,
+            self.speaker,
+            channel=self.channel,
+            spans=spans,
+            text=self.text,
+            alignment=alignment,
+            tier=self.tier,
+            columns={"channel_type": self.channel_type} if self.channel_type else {},
         )
 
 
@@ -86,8 +98,12 @@ def record_comparison(
 ) -> ComparisonRecord:
     """The last of `sources` is the questioned recording."""
     general = make_record(model, _paths(sources), settings)
-    own = {"known": tuple(sources[:-1]), "questioned": sources[-1], "result": ResultRecord.of(comparison)}
-    return ComparisonRecord(**msgspec.structs.asdict(general) | own)
+    return ComparisonRecord(
+        **msgspec.structs.asdict(general),
+        known=tuple(sources[:-1]),
+        questioned=sources[-1],
+        result=ResultRecord.of(comparison),
+    )
 
 
 def _paths(sources: Sequence[SourceRecord]) -> list[str]:
@@ -111,12 +127,15 @@ class Page:
 
 
 def read_page(path: PathLike) -> Page:
-    from bs4 import BeautifulSoup, SoupStrainer
+    from bs4 import BeautifulSoup, ParserRejectedMarkup, SoupStrainer
 
     if os.path.isfile(path) and Path(path).stat().st_size > MAX_PAGE_BYTES:  # noqa: PTH113 - Path.is_file can raise
         raise InputError(f"{path}: is over {MAX_PAGE_BYTES >> 20} MiB, so it is not a page from compare --report")
     ids = ["record", *headline(0)]
-    soup = BeautifulSoup(f"<html>{read_text(path)}", "html.parser", parse_only=SoupStrainer(id=ids))
+    try:  # the leading tag stops bs4 from warning that some other kind of file is not HTML
+        soup = BeautifulSoup(f"<html>{read_text(path)}", "html.parser", parse_only=SoupStrainer(id=ids))
+    except ParserRejectedMarkup as error:
+        raise InputError(f"{path}: is not an HTML page") from error
     texts = {name: "".join(each.get_text() for each in soup.find_all(id=name)).strip() for name in ids}
     return Page(_parse_record(texts.pop("record"), path), texts)
 

@@ -52,7 +52,7 @@ def clock(seconds: float) -> str:
     minutes, rest = divmod(round(seconds, 2), 60)
     hours, minutes = divmod(int(minutes), 60)
     lead = f"{hours}:{minutes:02}:" if hours else f"{minutes}:" if minutes else ""
-    return lead + ("0" if lead and rest < 10 else "") + f"{round(rest, 2):g}"
+    return lead + f"{rest:0{5 if lead else 4}.2f}".removesuffix(".00")
 
 
 @dataclass(frozen=True)
