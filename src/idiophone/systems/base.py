@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from idiophone.core.alignment import Alignment
 from idiophone.core.arrays import Arrays
 from idiophone.core.network import Network
 from idiophone.core.settings import Count, Settings
@@ -71,9 +72,12 @@ class System(ABC):
         """Whether `with_speakers` has anything to fit."""
         return self.settings.scoring == "compensated"
 
-    def column_facts(self) -> dict[str, np.ndarray]:
-        """(n_columns,) figures about what was trained, such as each column's dimensions, by their heading."""
-        return {}
+    def column_facts(self, background: Sequence[Alignment]) -> dict[str, np.ndarray]:
+        """(n_columns,) figures about what was trained on these, such as each column's dimensions, by their heading."""
+        if background[0].inventory != self.columns:
+            return {}
+        phones = np.concatenate([each.phones for each in background])
+        return {"background tokens": np.bincount(phones, minlength=len(self.columns))}
 
     @abstractmethod
     def represent(self, view: View) -> Arrays:

@@ -9,6 +9,7 @@ from typing import Literal, Self
 
 import numpy as np
 
+from idiophone.core.alignment import Alignment
 from idiophone.core.arrays import Arrays
 from idiophone.core.cache import Cache, digest
 from idiophone.core.parallel import thread_map
@@ -147,8 +148,9 @@ class MixtureSystem(System):
     def _compensation(self) -> Compensation:
         return Compensation(self.layout, self.parameters)
 
-    def column_facts(self) -> dict[str, np.ndarray]:
-        return {"dimensions": self.layout.shapes[:, 1], "components": self.layout.shapes[:, 0]}
+    def column_facts(self, background: Sequence[Alignment]) -> dict[str, np.ndarray]:
+        components, dimensions = self.layout.shapes.T
+        return super().column_facts(background) | {"dimensions": dimensions, "components": components}
 
     def _statistics(self, units: Units) -> list[Statistics]:
         return list(map(accumulate, self.backgrounds, units.vectors))

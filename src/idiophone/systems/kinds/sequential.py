@@ -109,9 +109,9 @@ class Sequential(MixtureSystem):
         if self.settings.unit == "word" and not view.alignment.words:
             raise InputError(f"{view.analysis.name}: {NEEDS_WORDS}")
 
-    def column_facts(self) -> dict[str, np.ndarray]:
+    def column_facts(self, background: Sequence[Alignment]) -> dict[str, np.ndarray]:
         retained = {"retained energy": self.parameters["retained"]} if "retained" in self.parameters else {}
-        return super().column_facts() | retained
+        return super().column_facts([self._segments(each)[0] for each in background]) | retained
 
 
 def _columns(settings: SequentialSettings, alignments: Sequence[Alignment]) -> tuple[str, ...]:

@@ -1,0 +1,221 @@
+"""Who is tested, who is background and which trials there are: all checked before any audio is decoded."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from idiophone.core.errors import InputError
+from idiophone.core.parallel import thread_map
+from idiophone.core.progress import track
+from idiophone.core.recording import Recording
+from idiophone.experiments.lists import given_splits, make_splits, make_trials
+from idiophone.experiments.recipe import Condition, ExperimentRecipe
+from idiophone.experiments.speech import content_of
+from idiophone.formats.corpus import read_corpus
+from idiophone.formats.text import located, some
+from idiophone.formats.trial_ids import match_ids, read_enrolments, resolve_trials
+from idiophone.formats.trials import Trials, read_scores, read_trials
+from idiophone.training.excerpts import sessions_of
+
+
+@dataclass(frozen=True, eq=False)
+class TrialList:
+    """One condition's trials."""
+
+    trials: Trials
+    targets: np.ndarray  # (n_trials,) bool
+    enrolled: list[list[Recording]]  # for each enrolment id
+    tests: list[Recording]  # for each test id
+    outside: Mapping[str, np.ndarray]  # (n_trials,) scores from other programs
+
+    @property
+    def speakers(self) -> np.ndarray:
+        """(2, n_trials) the names of each trial's enrolled and tested speakers."""
+        enrolled = np.array([str(group[0].speaker) for group in self.enrolled])[self.trials.enrolments]
+        return np.array([enrolled, np.array([str(each.speaker) for each in self.tests])[self.trials.tests]])
+
+    def recordings(self, trials: np.ndarray | slice = slice(None)) -> list[Recording]:
+        enrolled = [each for index in np.unique(self.trials.enrolments[trials]) for each in self.enrolled[index]]
+        return [*enrolled, *(self.tests[index] for index in np.unique(self.trials.tests[trials]))]
+
+    def select(self, kept: np.ndarray) -> "TrialList":
+        outside = {name: scores[kept] for name, scores in self.outside.items()}
+        return replace(self, trials=self.trials.select(kept), targets=self.targets[kept], outside=outside)
+
+    def enrols(self, speakers: Iterable[str]) -> np.ndarray:
+        """(n_trials,) whether the enrolled speaker is one of these."""
+        return np.isin(self.speakers[0], list(speakers))
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Enrolled speakers whose trials are scored by systems that were trained on one background."""
+
+    speakers: set[str]
+    background: list[Recording]
+    cohort: list[Recording]
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    lists: dict[str, TrialList]  # by condition
+    splits: dict[str, int]  # by speaker, from 0
+    parts: list[Part]
+
+    @property
+    def recordings(self) -> list[Recording]:
+        trained = [each for part in self.parts for each in (*part.background, *part.cohort)]
+        return list(dict.fromkeys([*trained, *(r for each in self.lists.values() for r in each.recordings())]))
+
+
+def halves_of(splits: Mapping[str, int]) -> dict[str, int]:
+    """0 for each speaker in the first half of the splits, and 1 for the others."""
+    middle = math.ceil((max(splits.values()) + 1) / 2)
+    return {speaker: int(split >= middle) for speaker, split in splits.items()}
+
+
+def read_design(recipe: ExperimentRecipe) -> Design:
+    data, corpus = recipe.data, str(recipe.path(recipe.data.evaluation))
+    evaluation = _read_labelled(recipe.path(data.evaluation))
+    splits = given_splits(evaluation, corpus) or make_splits(evaluation, recipe.fusion.n_splits, corpus, recipe.seed)
+    halves = halves_of(splits)
+    groups = halves if data.background is None or recipe.fusion.round_robin == "halves" else None
+    lists = {name: _trial_list(recipe, each, evaluation, groups) for name, each in recipe.conditions.items()}
+    cohort = _read_labelled(recipe.path(data.cohort)) if data.cohort else None
+    if not recipe.systems:
+        return Design(lists, splits, [])
+    if data.background is not None:
+        background = _read_labelled(recipe.path(data.background))
+        parts = [Part(set(splits), background, cohort or background)]
+    else:
+        parts = [_half(recipe, evaluation, lists, halves, half, cohort) for half in (0, 1)]
+    for part in parts:
+        tested = [r for each in lists.values() for r in each.recordings(each.enrols(part.speakers))]
+        for name, trained in ((data.background or data.evaluation, part.background), (data.cohort, cohort)):
+            if name and trained:
+                with located(recipe.path(name)):
+                    _refuse_overlap(trained, tested)
+    return Design(lists, splits, parts)
+
+
+def _read_labelled(path: Path) -> list[Recording]:
+    recordings = read_corpus(path)
+    sessions_of(recordings, str(path))  # refuses rows with no speaker
+    return recordings
+
+
+def _half(
+    recipe: ExperimentRecipe,
+    evaluation: Sequence[Recording],
+    lists: Mapping[str, TrialList],
+    halves: Mapping[str, int],
+    half: int,
+    cohort: list[Recording] | None,
+) -> Part:
+    """The background is the other half, less anyone who is an impostor in this one."""
+    own = {speaker for speaker in halves if halves[speaker] == half}
+    met = own.union(*(each.speakers[1][each.enrols(own)].tolist() for each in lists.values()))
+    background = [each for each in evaluation if each.speaker not in met]
+    if len({each.speaker for each in background}) < 2:
+        raise InputError(
+            f"{recipe.where}: the trials leave no speakers to train on: give [data] a `background`, or keep each "
+            "trial within one half of the splits"
+        )
+    return Part(own, background, cohort or background)
+
+
+def _refuse_overlap(trained: Sequence[Recording], tested: Sequence[Recording]) -> None:
+    if shared := sorted({str(each.speaker) for each in trained} & {each.speaker for each in tested}):
+        raise InputError(
+            f"{len(shared)} of its speakers are also in the trials, which would flatter every figure: {some(shared)}. "
+            "Remove them, or rename them if they are other people"
+        )
+    paths = [path for path in dict.fromkeys(each.path for each in (*trained, *tested)) if path.is_file()]
+    contents = dict(zip(paths, track(thread_map(content_of, paths), "Hashing audio", len(paths)), strict=True))
+    by_content: dict[str, list[Recording]] = {}
+    for each in dict.fromkeys(tested):
+        by_content.setdefault(contents.get(each.path, str(each.path)), []).append(each)
+    for each in trained:
+        for other in by_content.get(contents.get(each.path, ""), []):
+            if _share_sound(each, other):
+                raise InputError(f"its recording {each.id!r} is the same audio as {other.id!r} in the trials")
+
+
+def _share_sound(first: Recording, second: Recording) -> bool:
+    """For two parts of one file."""
+    if first.channel and second.channel and first.channel != second.channel:
+        return False
+    spans = [each.spans or ((0.0, math.inf),) for each in (first, second)]
+    return any(min(end, stop) - max(start, begin) > 1 for start, end in spans[0] for begin, stop in spans[1])
+
+
+def _trial_list(
+    recipe: ExperimentRecipe, condition: Condition, evaluation: Sequence[Recording], groups: Mapping[str, int] | None
+) -> TrialList:
+    where = recipe.path(condition.trials or recipe.data.evaluation)
+    if condition.trials is None:
+        size = condition.n_recordings or 1
+        trials, models = make_trials(evaluation, str(where), n_recordings=size, groups=groups, seed=recipe.seed)
+    else:
+        trials = read_trials(where)
+        models = read_enrolments(recipe.path(condition.enrolments)) if condition.enrolments else {}
+    outside = {name: _outside_scores(recipe.path(file), trials) for name, file in condition.outside.items()}
+    with located(where):
+        enrolled, tests = resolve_trials(trials, evaluation, models)
+        enrolled = [group[: condition.n_recordings] for group in enrolled]
+        listed = TrialList(trials, np.zeros(len(trials), bool), enrolled, tests, outside)
+        targets = np.equal(*listed.speakers)
+        _check_trials(listed, targets)
+    first_of_each = np.sort(np.unique(_pair_numbers(trials.enrolments, trials.tests), return_index=True)[1])
+    return replace(listed, trials=replace(trials, targets=targets), targets=targets).select(first_of_each)
+
+
+def _check_trials(listed: TrialList, targets: np.ndarray) -> None:
+    trials = listed.trials
+    groups = zip(trials.enrolment_ids, listed.enrolled, strict=True)
+    if mixed := [name for name, group in groups if len({each.speaker for each in group}) > 1]:
+        raise InputError(f"an enrolment must be of one speaker, unlike {some(mixed)}")
+    if trials.targets is not None and (wrong := trials.targets != targets).any():
+        raise InputError(f"the labels disagree with the manifest's speakers in {_named(trials, wrong)}")
+    if targets.all() or not targets.any():
+        raise InputError("measuring errors needs both target and non-target trials")
+    sessions = [{each.session or each.path for each in group} for group in listed.enrolled]
+    within = np.zeros(len(trials), bool)
+    for trial in np.flatnonzero(targets):
+        test = listed.tests[trials.tests[trial]]
+        within[trial] = (test.session or test.path) in sessions[trials.enrolments[trial]]
+    if within.any():
+        raise InputError(
+            f"a target trial within one session flatters every figure, and there are {_named(trials, within)}. "
+            "Remove them, or correct the manifest's session column"
+        )
+
+
+def _named(trials: Trials, chosen: np.ndarray) -> str:
+    pairs = zip(trials.enrolments[chosen][:5], trials.tests[chosen][:5], strict=True)
+    names = [f"{trials.enrolment_ids[first]} {trials.test_ids[second]}" for first, second in pairs]
+    return f"{chosen.sum():,} of the trials: {some(names, int(chosen.sum()))}"
+
+
+def _pair_numbers(enrolments: np.ndarray, tests: np.ndarray) -> np.ndarray:
+    return (enrolments.astype(np.int64) + 1) * 2**32 + tests + 1
+
+
+def _outside_scores(path: Path, trials: Trials) -> np.ndarray:
+    """(n_trials,) joined by pair. An infinite score becomes the most extreme of the others, so that it can be fused."""
+    scored, scores = read_scores(path)
+    present, firsts, which = np.unique(_pair_numbers(scored.enrolments, scored.tests), True, True)
+    if (disagree := scores != scores[firsts][which]).any():
+        raise InputError(f"{path}: repeats a pair with another score in {_named(scored, disagree)}")
+    wanted = _pair_numbers(
+        match_ids(trials.enrolment_ids, scored.enrolment_ids)[trials.enrolments],
+        match_ids(trials.test_ids, scored.test_ids)[trials.tests],
+    )
+    places = np.searchsorted(present, wanted).clip(max=len(present) - 1)
+    if (missing := present[places] != wanted).any():
+        raise InputError(f"{path}: has no score for {_named(trials, missing)}")
+    finite = scores[np.isfinite(scores)] if np.isfinite(scores).any() else np.array([-1.0, 1.0])
+    return scores[firsts[places]].clip(finite.min(), finite.max())

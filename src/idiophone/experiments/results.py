@@ -1,0 +1,149 @@
+"""From each system's scores by column to fused results, with their measures and intervals."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple, dataclass
+from functools import cached_property
+
+import numpy as np
+
+from idiophone.core.cache import Cache, digest
+from idiophone.core.errors import InputError
+from idiophone.core.parallel import thread_map
+from idiophone.experiments.design import TrialList, halves_of
+from idiophone.experiments.recipe import Comparison, ExperimentRecipe, Result
+from idiophone.experiments.round_robin import Fold, fuse, make_folds, rank_columns
+from idiophone.formats.text import located, some
+from idiophone.measures.detection import DEFAULT_COSTS, Detection
+from idiophone.measures.intervals import Interval, intervals, paired_intervals
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnScores:
+    columns: tuple[str, ...]
+    scores: np.ndarray  # (n_trials, n_columns)
+
+    def only(self, kept: Sequence[str]) -> "ColumnScores":
+        return ColumnScores(tuple(kept), self.scores[:, [self.columns.index(name) for name in kept]])
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """One result in one condition. Minimum DCF is unnormalised, as the papers give it."""
+
+    scores: np.ndarray  # (n_trials,) not calibrated
+    eer: Interval
+    min_dcf: Interval
+    n_inputs: int  # that were fused
+    by_column: Mapping[str, tuple[float, float]]  # the EER and minimum DCF of each phone, where they were asked for
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A comparison in one condition: the first result's figures over the second's."""
+
+    comparison: Comparison
+    condition: str
+    eer_ratio: Interval
+    min_dcf_ratio: Interval
+
+    @property
+    def verdict(self) -> str:
+        """On the EERs, against the published ones if there are any."""
+        ratio, published = self.eer_ratio, self.comparison.published
+        clear = ratio.upper < 1 or ratio.lower > 1
+        if published is None or published[0] == published[1] or ratio.estimate == 1:
+            return f"{'first' if ratio.estimate < 1 else 'second'} is better" if clear else "no clear difference"
+        if (ratio.estimate < 1) == (published[0] < published[1]):
+            return "holds" if clear else "same direction, within chance"
+        return "reversed" if clear else "other direction, within chance"
+
+
+class ConditionResults:
+    def __init__(
+        self,
+        recipe: ExperimentRecipe,
+        name: str,
+        listed: TrialList,
+        splits: Mapping[str, int],
+        tables: Mapping[str, ColumnScores],
+        store: Cache,
+    ) -> None:
+        self.recipe, self.name, self.targets, self.speakers = recipe, name, listed.targets, listed.speakers
+        self.tables = {**tables, **{key: ColumnScores((key,), s[:, None]) for key, s in listed.outside.items()}}
+        self.splits, self.store = halves_of(splits) if recipe.fusion.round_robin == "halves" else splits, store
+        self._key = digest("results", self.targets.tobytes(), self.speakers.tobytes(), self.splits, recipe.seed)
+
+    def _cached(self, compute: Callable[[], object], *depends_on: object) -> np.ndarray:
+        parts = [each.tobytes() if isinstance(each, np.ndarray) else each for each in depends_on]
+        return self.store.get(digest(self._key, *parts), lambda: {"values": np.array(compute())})["values"]
+
+    @cached_property
+    def folds(self) -> list[Fold]:
+        with located(f"{self.recipe.where}: [conditions.{self.name}]"):
+            return make_folds(self.speakers, self.splits, self.targets)
+
+    def _offered(self, name: str, result: Result) -> list[ColumnScores]:
+        """Each system's columns that the result may use. A system of one column always gives it."""
+        offered = []
+        for system in result.systems:
+            table = self.tables[system]
+            if len(table.columns) > 1:
+                if unknown := [phone for phone in result.phones if phone not in table.columns]:
+                    raise InputError(f"{self.recipe.where}: [results.{name}]: {system} has no phone {some(unknown)}")
+                table = table.only(result.phones or [c for c in table.columns if c not in self.recipe.fusion.without])
+            if not table.columns:
+                raise InputError(f"{self.recipe.where}: [fusion] `without` leaves {system} no phone")
+            offered.append(table)
+        return offered
+
+    def _fused(self, result: Result, tables: Sequence[np.ndarray]) -> tuple[np.ndarray, int]:
+        """(n_trials,) scores from several (n_trials, n_columns), and how many inputs they have."""
+        scores, kind = np.hstack(tables), result.fusion or self.recipe.fusion.kind
+        ranked = result.best is not None and any(table.shape[1] > result.best for table in tables)
+        if scores.shape[1] == 1 or (kind == "sum" and not ranked):
+            return scores.sum(axis=1, dtype=np.float64), scores.shape[1]
+        inputs = np.tile(np.arange(scores.shape[1]), (len(self.folds), 1))
+        if ranked:
+            firsts = np.cumsum([0, *(table.shape[1] for table in tables[:-1])])
+            inputs = np.hstack([a + self._ranking(t)[:, : result.best] for a, t in zip(firsts, tables, strict=True)])
+        arguments = (kind, scores, self.targets, self.folds, inputs, self.recipe.seed)
+        return self._cached(lambda: fuse(*arguments), "fusion", kind, scores, inputs), inputs.shape[1]
+
+    def _ranking(self, scores: np.ndarray) -> np.ndarray:
+        return self._cached(lambda: rank_columns(scores, self.targets, self.folds), "ranking", scores)
+
+    def _by_column(self, result: Result, offered: Sequence[ColumnScores]) -> dict[str, tuple[float, float]]:
+        if result.each_phone:
+            shared = [c for c in offered[0].columns if all(c in table.columns for table in offered)]
+            columns = {c: self._fused(result, [table.only([c]).scores for table in offered])[0] for c in shared}
+        elif result == Result(result.systems[:1]) and len((table := self.tables[result.systems[0]]).columns) > 1:
+            columns = dict(zip(table.columns, table.scores.T, strict=True))
+        else:
+            return {}
+        found = thread_map(lambda scores: Detection(scores, self.targets).measure(), columns.values())
+        return {column: (each.eer, each.unnormalised_min_dcf) for column, each in zip(columns, found, strict=True)}
+
+    def _resampled(
+        self, resample: Callable[..., dict[str, Interval]], *scores: np.ndarray, **options: bool
+    ) -> np.ndarray:
+        """(2, 3): the EER and the normalised minimum DCF, each as an Interval's fields."""
+        n_resamples, seed = self.recipe.n_resamples, self.recipe.seed
+
+        def compute() -> list[tuple[float, ...]]:
+            found = resample(*scores, self.targets, *self.speakers, n_resamples=n_resamples, seed=seed, **options)
+            return [astuple(found[figure]) for figure in ("eer", "min_dcf")]
+
+        with located(f"{self.recipe.where}: [conditions.{self.name}]"):
+            return self._cached(compute, "intervals", n_resamples, *scores)
+
+    def measure(self, name: str) -> Measured:
+        result = self.recipe.results[name]
+        offered = self._offered(name, result)
+        scores, n_inputs = self._fused(result, [table.scores for table in offered])
+        eer, min_dcf = (self._resampled(intervals, scores) * [[1], [DEFAULT_COSTS.normaliser]]).tolist()
+        return Measured(scores, Interval(*eer), Interval(*min_dcf), n_inputs, self._by_column(result, offered))
+
+    def contrast(self, comparison: Comparison, measured: Mapping[str, Measured]) -> Contrast:
+        first, second = measured[comparison.first].scores, measured[comparison.second].scores
+        eer, min_dcf = self._resampled(paired_intervals, first, second, ratio=True).tolist()
+        return Contrast(comparison, self.name, Interval(*eer), Interval(*min_dcf))

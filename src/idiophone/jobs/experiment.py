@@ -1,0 +1,41 @@
+"""Running the experiment in a recipe file."""
+
+from pathlib import Path
+
+from idiophone import __version__
+from idiophone.core.cache import Cache
+from idiophone.core.errors import InputError
+from idiophone.core.files import PathLike
+from idiophone.experiments.design import read_design
+from idiophone.experiments.recipe import read_experiment
+from idiophone.experiments.run import Experiment, run_experiment
+from idiophone.jobs.train import check_files, untrained_model
+from idiophone.model.folder import load_model
+from idiophone.model.recipe import Recipe, Training
+from idiophone.report.experiment import output_files, write_experiment
+
+
+def experiment(
+    recipe: PathLike, output: PathLike, *, data: PathLike | None = None, cache: PathLike | None = None
+) -> Experiment:
+    """Run a recipe, and write its score files, tables and page in the folder `output`.
+
+    `data` replaces the recipe's data folder. Finished stages are kept in `cache`, by default inside `output`, so a
+    run that was stopped or whose recipe has changed does only what is new. It goes on past recordings that cannot be
+    used, and lists them in the result's `failures`.
+    """
+    chosen, folder = read_experiment(recipe, data), Path(output)
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: is a file, and an experiment needs a folder")
+    inputs = {path.resolve() for path in (Path(recipe), *chosen.inputs)}
+    if clash := next((path for path in output_files(chosen, folder) if path.resolve() in inputs), None):
+        raise InputError(f"{clash}: the experiment would overwrite a file that it is made from")
+    design = read_design(chosen)
+    if chosen.systems:
+        check_files(chosen.where, design.recordings)
+    networks = load_model(chosen.path(chosen.data.model)).networks if chosen.data.model else None
+    model = untrained_model(Recipe(chosen.systems, Training(), chosen.data.alignment), design.recordings, networks)
+    store = Cache((folder / "cache" if cache is None else Path(cache)) / __version__)
+    result = run_experiment(chosen, design, model, store)
+    write_experiment(result, folder)
+    return result
