@@ -9,10 +9,11 @@ from scipy.signal import resample_poly
 from synthetic import EXAMPLES
 from tutorial import run_tutorial
 
-from idiophone import InputError, compare, load_model
+from idiophone import InputError, compare, load_model, train
 from idiophone.backend.decision import DecisionRule
 from idiophone.jobs.store import Store
 from idiophone.model.folder import save_model
+from idiophone.model.recipe import recipe_from
 from idiophone.store import folder as folder_module
 from idiophone.store import search
 from idiophone.store.speaker import file_name
@@ -208,6 +209,17 @@ def test_a_store_keeps_its_own_model(tmp_path, bounded_model, run):
     assert Store(store).verify("c", known).log10_bounds == pytest.approx((-1, 1.25))
     with pytest.raises(InputError, match="another model than the built-in"):
         Store(store, model=load_model()).enroll("d", known)
+
+
+def test_a_model_with_the_papers_scoring_and_one_band_serves_too(corpus, tmp_path, clips, unbounded):
+    systems = {"phone-only": {"scoring": "paper", "n_components": 1}}
+    recipe = recipe_from({"systems": systems, "training": {"copies": 1, "channels": []}})
+    model, questioned = train(corpus, tmp_path / "model", recipe=recipe), short(clips["lj"][1])
+    store = Store(tmp_path / "store", model=model)
+    for voice in clips:
+        store.enroll(voice, short(clips[voice][0]))
+    scores = {each.speaker: each.score for each in store.identify(questioned).candidates}
+    assert scores["lj"] == pytest.approx(unbounded(compare(short(clips["lj"][0]), questioned, model=model)), abs=1e-4)
 
 
 def test_a_file_from_another_store_is_refused(folder, tmp_path, clips):

@@ -78,8 +78,9 @@ class Search:
             shards = _shards(self._folder.stamps())
             self._loaded = {key: each for key, each in self._loaded.items() if key[0] in shards}
             missing = [shard for shard in shards if (shard, band) not in self._loaded]
-            for shard in track(missing, "Loading speakers", len(missing)):
-                self._loaded[shard, band] = self._load(shard, model, band)
+            found = thread_map(lambda shard: self._load(shard, model, band), missing)
+            for shard, lineups in zip(missing, track(found, "Loading speakers", len(missing)), strict=True):
+                self._loaded[shard, band] = lineups
             return [lineup for shard in shards for lineup in self._loaded[shard, band]]
 
     def _load(self, shard: Shard, model: Model, questioned_band: Band) -> list[Lineup]:
