@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from idiophone.cli.calibrate import AsRecorded, KnownSeconds, QuestionedSeconds
-from idiophone.cli.common import ModelFolder, refuse_overwriting
+from idiophone.cli.common import ModelFolder
 from idiophone.cli.train import NetworkSource, Toolkit
 
 
@@ -34,12 +34,11 @@ def validate(
     frozen
         Fit nothing, and test the model as it is.
     """
-    from idiophone.formats.corpus import read_corpus
     from idiophone.jobs.validate import validate
+    from idiophone.report.validation import check_page_destination
 
-    if report is not None and report.is_file():
-        used = [path for each in read_corpus(manifest) for path in (each.path, each.alignment)]
-        refuse_overwriting(report, [manifest, *used, Path(network or ""), *(model.glob("*") if model else ())])
+    if report is not None:
+        check_page_destination(report)
     result = validate(
         manifest,
         model=model,

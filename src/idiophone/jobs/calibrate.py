@@ -77,11 +77,12 @@ def planned(
 
 def _with_provenance(model: Model, plan: Plan, corpus: str) -> Model:
     earlier = model.provenance
+    behind_network = plan.speakers if plan.request.adds_network and plan.refits_fusion else []
     provenance = msgspec.structs.replace(
         earlier,
         corpus=f"{earlier.corpus}; then calibrated on {corpus}. {' '.join(describe(replace(plan, left_out=())))}",
         n_sessions=earlier.n_sessions + len({e.session.key for e in (*plan.trial_sessions, *plan.cohort_sessions)}),
-        speakers=tuple(sorted({*earlier.speakers, *plan.cohort_speakers})),
+        speakers=tuple(sorted({*earlier.speakers, *plan.cohort_speakers, *behind_network})),
         calibration_speakers=tuple(sorted({*earlier.calibration_speakers, *plan.speakers})),
     )
     return replace(model, provenance=provenance)

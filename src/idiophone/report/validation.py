@@ -4,12 +4,15 @@ import html
 import json
 import textwrap
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from idiophone.core.errors import InputError
 from idiophone.core.files import PathLike
 from idiophone.measures.curves import det_curve, ece_curves, tippett_curves
 from idiophone.measures.detection import Measures
@@ -20,6 +23,7 @@ from idiophone.report.plan import familiar_warning
 from idiophone.report.record import Record
 
 N_HARDEST = 5
+PAGE_START = b"<!DOCTYPE html>"
 BOUND_TOLERANCE = 0.3  # log10
 BAND_NAMES = {"wide": "wide band", "narrow": "telephone band"}
 _FIGURES = {  # the name, format and meaning of each
@@ -146,6 +150,7 @@ class Validation:
         """Write one self-contained page, with Tippett, DET and ECE plots and the record."""
         from idiophone.report import page, plots  # only a page pays for importing matplotlib and jinja2
 
+        check_page_destination(path)
         trials = self.log_lrs, self.targets
         page.write_page(
             "validation.html",
@@ -157,6 +162,13 @@ class Validation:
             tippett=plots.tippett_plot(tippett_curves(*trials), self.log10_bounds),
             ece=plots.ece_plot(ece_curves(*trials)),
         )
+
+
+def check_page_destination(path: PathLike) -> None:
+    """A slip of the name must not cost a manifest or a recording, so a page replaces only another page."""
+    with suppress(OSError), Path(path).open("rb") as file:
+        if not PAGE_START.startswith(file.read(len(PAGE_START))):
+            raise InputError(f"{path}: the report would overwrite a file that is not a page")
 
 
 def span(bounds: Sequence[float]) -> str:

@@ -22,8 +22,8 @@ from idiophone.units.view import View
 
 MOST_STRETCHES = 3  # of the case's duration, from one session
 RICH_SESSIONS = 240  # only the first give several stretches and varied pieces, which bounds time and memory
-PIECE_SECONDS = (1.5, 4.0, 10.0, 30.0)  # a varied piece is drawn between each two
-SIMULATED_WHOLE_SECONDS = 60.0  # a pretrained network is slow, and simulation multiplies its work
+PIECE_SECONDS = (1.5, 4.0, 9.0, 20.0)  # a varied piece is drawn between each two
+SIMULATED_WHOLE_SECONDS = 40.0  # a pretrained network is slow, and simulation multiplies its work
 NARROWED_SHARE = 1 / 3  # of wide excerpts, to meet simulated calls
 N_BABBLE_VOICES = 12
 
@@ -51,7 +51,7 @@ def speech_stretches(sound: Sound, analysis: Analysis, seconds: float, most: int
         start, end = int(frames[first]), int(frames[first + length - 1]) + 1
         samples = sound.audio.samples[start * SAMPLES_PER_FRAME : (end - 1) * SAMPLES_PER_FRAME + BANK.window]
         alignment = sound.alignment and sound.alignment.cut(start, end)
-        stretches.append(Sound(replace(sound.audio, samples=samples), alignment))
+        stretches.append(replace(sound, audio=replace(sound.audio, samples=samples), alignment=alignment))
     return stretches
 
 

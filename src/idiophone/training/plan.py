@@ -95,6 +95,9 @@ def make_plan(surveyed: Sequence[Surveyed], model: Model, request: Request) -> P
     sessions, left_out = _usable(surveyed, model, request)
     check_counts(sessions, request, left_out)
     trials, cohort = _split(sessions, takes_cohort=not request.frozen)
+    taken = {*trials, *cohort}
+    cause = f"past {MOST_SPEAKERS} speakers or {MOST_SESSIONS} sessions of one"
+    _without(sessions, [each for each in sessions if each not in taken], cause, left_out)
     n_paired = len(paired_speakers(trials))
     marked = any(roles_of(each.session.recordings[0]) != ROLES for each in surveyed)
     has_case = marked or request.durations != Durations()

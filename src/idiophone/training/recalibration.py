@@ -9,8 +9,9 @@ import msgspec
 import numpy as np
 
 from idiophone.backend.fusion import Fusion, fit_fusion
-from idiophone.backend.normalisation import NormalisedSystem
+from idiophone.backend.normalisation import NormalisedSystem, with_cohort
 from idiophone.backend.scaling import combined, fit_scales, gaussian_fusion, restricted
+from idiophone.core.arrays import Arrays
 from idiophone.core.errors import InputError
 from idiophone.core.parallel import thread_map
 from idiophone.core.progress import track
@@ -22,7 +23,6 @@ from idiophone.training.calibration import supported_bounds
 from idiophone.training.case_excerpts import Excerpt, Excerpter
 from idiophone.training.plan import Plan
 from idiophone.training.population_trials import PopulationTrials, population_trials
-from idiophone.training.train import with_cohort
 
 N_NETWORK_FOLDS = 5
 
@@ -76,14 +76,17 @@ class BandFitter:
         self._n_cohort = model.recipe.training.n_cohort
         self._kept = {name: self._widened(name, each) for name, each in _kept_systems(model, plan, band).items()}
 
-    def _representations(self, name: str, excerpts: Sequence[Excerpt]) -> list:
+    def _representations(self, name: str, excerpts: Sequence[Excerpt]) -> list[Arrays]:
         return [each.example.voiceprint.in_band(self.band)[name] for each in excerpts]
+
+    def _with_cohort(self, name: str, system: System, members: Sequence[Excerpt]) -> NormalisedSystem:
+        return with_cohort(system, self._representations(name, members), np.array([each.speaker for each in members]))
 
     def _widened(self, name: str, system: NormalisedSystem) -> NormalisedSystem:
         """With the user's cohort beside its own. Adaptive s-norm then takes whichever voices are closest."""
         if not self._cohort:
             return system
-        added = with_cohort(system.system, self._representations(name, _spread(self._cohort, self._n_cohort)))
+        added = self._with_cohort(name, system.system, _spread(self._cohort, self._n_cohort))
         return replace(system, cohort=[*system.cohort, *added.cohort])
 
     def _trials(self, excerpts: Sequence[Excerpt]) -> PopulationTrials:
@@ -140,7 +143,7 @@ class BandFitter:
         pool = [each for each in everyone if each.speaker not in left_out]
         speakers = np.unique([each.speaker for each in pool], return_inverse=True)[1]
         system = system.with_speakers(self._representations(KIND, pool), speakers)
-        return with_cohort(system, self._representations(KIND, _spread(pool, min(self._n_cohort, len(everyone) // 2))))
+        return self._with_cohort(KIND, system, _spread(pool, min(self._n_cohort, len(everyone) // 2)))
 
     def _fitting_trials(self, trials: PopulationTrials, absent: Collection[str]) -> PopulationTrials:
         """The trials without the speakers `absent`. A new network scores each with both its speakers left out."""
