@@ -4,7 +4,6 @@ Only the last seconds are kept as samples and analysed again. What came before i
 analysed once, and added to running statistics. So neither time nor memory grows with the audio.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +12,7 @@ import numpy as np
 
 from idiophone.backend.normalisation import all_pairs
 from idiophone.core.errors import InputError
-from idiophone.features.spectrogram import Band
+from idiophone.features.spectrogram import BANDS, Band
 from idiophone.formats.audio import audio_from_array
 from idiophone.model.explanation import LN_10
 from idiophone.model.lineup import Lineup
@@ -37,7 +36,7 @@ class GrowingVoiceprint:
         self._recent: list[np.ndarray] = []
         self._n_samples = self._n_recent = 0
         self._settled: Voiceprint | None = None
-        self._settled_seconds: Counter[Band] = Counter()  # of speech, by the band that each part was found to have
+        self._settled_seconds = dict.fromkeys(BANDS, 0.0)  # of speech, by the band that each part was found to have
         self._refusal = ""
 
     @property
@@ -78,7 +77,7 @@ class GrowingVoiceprint:
         if recent:
             seconds[recent.quality.band] += recent.quality.speech_seconds
         # A few seconds with no hiss in them can look like a telephone call, so most of the speech decides.
-        quality = replace(merged.quality, band=seconds.most_common(1)[0][0])
+        quality = replace(merged.quality, band=max(BANDS, key=seconds.__getitem__))
         return Voiceprint(NAME, quality, merged.in_band)
 
     @contextmanager

@@ -62,7 +62,7 @@ def stored_bands(voiceprint: Voiceprint, model: Model) -> list[Band]:
 
 def speaker_parts(voiceprint: Voiceprint, model: Model) -> dict[str, Arrays]:
     """In each band, the statistics and a packed speaker model for searching."""
-    parts = {}
+    parts: dict[str, Arrays] = {}
     for band in stored_bands(voiceprint, model):
         statistics, packed = voiceprint.in_band(band), {}
         for name, each in model.bands[band].systems.items():
