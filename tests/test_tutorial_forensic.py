@@ -17,6 +17,6 @@ def test_the_tutorial_runs_as_written(corpus, tmp_path):
 
     assert [float(each) for each in re.findall(r"([\d.]+) s of speech", first)] == pytest.approx([8, 5], abs=1.2)
     assert "known-like speech cut to 8 s" in " ".join(validation.split())
-    upper_bound = float(re.search(r"to \+([\d.]+)", calibration)[1])
-    assert 0 < float(re.search(r"log10 ([-+][\d.]+)", final)[1]) <= upper_bound
+    lower, upper = map(float, re.search(r"from (\S+) to (\S+)", calibration).groups())
+    assert -1.2 < lower <= float(re.search(r"log10 ([-+][\d.]+)", final)[1]) <= upper < 2
     assert {path.name for path in tmp_path.glob("*.html")} == {"first.html", "validation.html", "case.html"}

@@ -89,7 +89,7 @@ def _method(plan: Plan, model: Model) -> str:
         return f"This tests {model.name} as it is, with nothing fitted."
     return (
         f"This cross-validates the calibration of {model.name} in {n_folds(plan)} folds of speakers: "
-        "nothing is fitted on either speaker of the trial that it is used for."
+        "each trial is judged by a fit that left out both its speakers."
         + (f" Sessions are tested as recorded, up to {SIMULATED_WHOLE_SECONDS:g} s." if plan.simulates else "")
     )
 
