@@ -7,34 +7,52 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from idiophone.backend.decision import DecisionRule
     from idiophone.core.errors import InputError
     from idiophone.jobs.align import align
+    from idiophone.jobs.calibrate import calibrate
     from idiophone.jobs.compare import compare
+    from idiophone.jobs.experiment import experiment
+    from idiophone.jobs.repeat import repeat
     from idiophone.jobs.score import score
+    from idiophone.jobs.store import Store
     from idiophone.jobs.train import train
+    from idiophone.jobs.validate import validate
     from idiophone.measures.detection import measure
     from idiophone.model.folder import load_model
     from idiophone.report.comparison import Comparison
 
 _MODULES = {
     "Comparison": "report.comparison",
+    "DecisionRule": "backend.decision",
     "InputError": "core.errors",
+    "Store": "jobs.store",
     "align": "jobs.align",
+    "calibrate": "jobs.calibrate",
     "compare": "jobs.compare",
+    "experiment": "jobs.experiment",
     "load_model": "model.folder",
     "measure": "measures.detection",
+    "repeat": "jobs.repeat",
     "score": "jobs.score",
     "train": "jobs.train",
+    "validate": "jobs.validate",
 }
 __all__ = [
     "Comparison",
+    "DecisionRule",
     "InputError",
+    "Store",
     "align",
+    "calibrate",
     "compare",
+    "experiment",
     "load_model",
     "measure",
+    "repeat",
     "score",
     "train",
+    "validate",
 ]
 __version__ = "0.1.0"
 

@@ -36,6 +36,7 @@ class Audio:
     name: str  # what messages call it
     source_rate: int = SAMPLE_RATE
     spans: tuple[Span, ...] = ()  # the parts of the file that `samples` joins; empty for the whole
+    one_talker: bool = False  # the user vouches for this, however much the voice varies
 
     @property
     def seconds(self) -> float:

@@ -176,7 +176,8 @@ class _Samples(_Piece[Audio]):
         samples = np.frombuffer(self.output, np.float32)
         if (peak := _finite_peak(samples)) > MAX_PEAK:
             samples *= next((2.0**-bits for bits in (15, 23, 31) if peak <= 2**bits), 1 / peak)
-        return Audio(samples, describe(self.recording), self.rate, self.recording.spans)
+        one_talker = self.recording.columns.get("talkers") == "1"
+        return Audio(samples, describe(self.recording), self.rate, self.recording.spans, one_talker)
 
 
 def _finite_peak(samples: np.ndarray) -> float:

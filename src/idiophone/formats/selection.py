@@ -13,7 +13,21 @@ from idiophone.formats.text import MAX_SECONDS, located, parse_seconds, quoted
 from idiophone.formats.turns import intersect, read_turns
 
 OVERSHOOT_SECONDS = 0.5  # how far a span may pass the end of its file, as in Kaldi
-KEYS = ("channel", "start", "end", "spans", "turns", "speaker", "alignment", "tier", "session", "sex", "text", "id")
+KEYS = (
+    "channel",
+    "start",
+    "end",
+    "spans",
+    "turns",
+    "speaker",
+    "alignment",
+    "tier",
+    "session",
+    "sex",
+    "text",
+    "id",
+    "talkers",
+)
 
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
 _CHANNELS = {"a": 1, "b": 2, "l": 1, "r": 2, "left": 1, "right": 2}

@@ -27,6 +27,7 @@ class Analysis:
     quality: Quality
     spans: tuple[Span, ...] = ()
     samples: np.ndarray | None = None  # kept only for the systems that make features of their own
+    one_talker: bool = False  # the user vouches for this
 
 
 def analyse(audio: Audio, phones: Recogniser | Alignment, *, keep_samples: bool = False) -> Analysis:
@@ -40,4 +41,5 @@ def analyse(audio: Audio, phones: Recogniser | Alignment, *, keep_samples: bool 
             f"and at least {LEAST_SPEECH_SECONDS} s is needed"
         )
     quality = measure_quality(audio, energies, alignment.speech_frames()[0])
-    return Analysis(audio.name, energies, alignment, quality, audio.spans, audio.samples if keep_samples else None)
+    samples = audio.samples if keep_samples else None
+    return Analysis(audio.name, energies, alignment, quality, audio.spans, samples, audio.one_talker)

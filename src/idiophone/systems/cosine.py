@@ -32,6 +32,16 @@ def within_speaker_deviations(vectors: np.ndarray, speakers: np.ndarray) -> np.n
     return deviations
 
 
+def whitening_of(deviations: np.ndarray, floor: float) -> np.ndarray:
+    """(n_features, n_features), which gives (n, n_features) `deviations` the same spread in every direction.
+
+    `floor`, a share of the mean variance, is added to each direction's. It grows when the deviations are few.
+    """
+    variances, axes = np.linalg.eigh((deviations.T @ deviations).astype(np.float64))
+    floor += (deviations.shape[1] / len(deviations)) ** 2
+    return (axes / np.sqrt(np.maximum(variances, 0) / max(variances.mean(), 1e-12) + floor)).astype(np.float32)
+
+
 def needed_rows(enrolled: np.ndarray, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
     """The rows of `enrolled` to multiply, and each pair's row among them. Only a sparse list is worth a copy."""
     needed, positions = np.unique(pairs[0], return_inverse=True)

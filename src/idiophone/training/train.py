@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from idiophone.backend.fusion import Fusion
 from idiophone.backend.normalisation import NormalisedSystem, with_cohort
 from idiophone.core.arrays import Arrays, flatten, grouped
 from idiophone.core.cache import Cache, digest, file_stamp
@@ -32,6 +33,7 @@ from idiophone.training.excerpts import (
     training_excerpts,
 )
 from idiophone.training.splits import balanced_by_sex, calibration_speakers, heard_speakers
+from idiophone.units.trajectories import fit_population
 from idiophone.units.view import View
 
 MOST_CALIBRATION_SESSIONS = 4  # of a speaker
@@ -58,10 +60,11 @@ def train_model(model: Model, sessions: Sequence[Session], cache: Cache, corpus:
     tell(f"Fitting on {len(fitting)} sessions of {len(speakers)} speakers, and calibrating on {len(held_out)} others")
 
     work = _Work(model, fitting, cache)
-    systems = work.background_models()
+    systems, populations = work.background_models()
     fitted = _fit_speakers(systems, work.examples(fitting, systems, calibration=False), training.n_cohort, rng)
     examples = work.examples(calibrating, systems, calibration=True)
-    bands = {band: done for band in fitted if (done := _calibrate(fitted[band], band, examples, rng))}
+    fusions = {band: _calibrate(fitted[band], band, examples, rng) for band in fitted}
+    bands = {band: BandModel(fitted[band], each, populations[band]) for band, each in fusions.items() if each}
     if not bands:
         raise InputError(
             f"{corpus}: too few trials to calibrate on: give more speakers of one sex who have two sessions"
@@ -116,16 +119,18 @@ class _Work:
             tell(f"{session.recordings[0].path}: too little speech, so session {session.key} is left out")
         return excerpts
 
-    def background_models(self) -> Systems:
+    def background_models(self) -> tuple[Systems, dict[str, Arrays]]:
+        """Each band's systems, and its population's usual trajectories."""
         saved = grouped(self.cache.get(self.key, self._train_backgrounds))
         recipe, networks = self.model.recipe, self.model.networks
-        return {
+        systems: Systems = {
             band: {
                 name: system_from_arrays(recipe, name, grouped(saved[band])[name], networks) for name in recipe.systems
             }
             for band in BANDS
             if band in saved
         }
+        return systems, grouped(saved.get("population", {}))
 
     def _train_backgrounds(self) -> Arrays:
         found = list(track(thread_map(self._excerpts, self.sample), "Analysing speech", len(self.sample)))
@@ -135,6 +140,7 @@ class _Work:
         for band in BANDS:
             if sum(each.quality.band == band for each in analyses) >= FEWEST_EXCERPTS:
                 views = [View(each, band) for index, each in enumerate(analyses) if band in _bands_of(index, each)]
+                trained[f"population/{band}"] = fit_population(views)
                 for name, choice in self.model.recipe.systems.items():
                     system = choice.system_class.train(choice.settings, views, self.model.networks)
                     trained[f"{band}/{name}"] = system_to_arrays(system)
@@ -189,13 +195,14 @@ def _fit_speakers(
 
 def _calibrate(
     systems: Mapping[str, NormalisedSystem], band: Band, examples: Sequence[Example], rng: np.random.Generator
-) -> BandModel | None:
+) -> dict[str, Fusion]:
+    """The band's fusions, or none if it has too few trials of its own."""
     usable = [each for each in examples if band in each.bands]
     own_band = np.array([each.voiceprint.quality.band == band for each in usable], bool)
     if not own_band.any():
-        return None
+        return {}
     trials = make_trials(usable, own_band[:, None] | own_band, rng)
     if min(trials.targets.sum(), (~trials.targets).sum()) < FEWEST_TRIALS:
-        return None
+        return {}
     voiceprints = [each.voiceprint for each in usable]
-    return BandModel(systems, fit_fusions(score_trials(systems, band, voiceprints, trials.pairs), voiceprints, trials))
+    return fit_fusions(score_trials(systems, band, voiceprints, trials.pairs), voiceprints, trials)

@@ -10,16 +10,25 @@ from typing import Literal, Self
 import numpy as np
 
 from idiophone.core.arrays import Arrays
+from idiophone.core.errors import InputError
 from idiophone.core.network import Network
 from idiophone.features.spectrogram import network_blocks
+from idiophone.phones.outside import timed_phones
 from idiophone.systems.base import Pairs, PairScorer, System, SystemSettings, stacked
-from idiophone.systems.cosine import needed_rows, unit_rows, within_speaker_deviations
+from idiophone.systems.cosine import needed_rows, unit_rows, whitening_of, within_speaker_deviations
+from idiophone.systems.talkers import Split, best_split
 from idiophone.units.view import View
 
 NETWORK = "voices"
+N_FEATURES = 128
 STRIDE = 4  # frames for each of the network's vectors
 CONTEXT_FRAMES = 36  # all that it sees either side of one
-WHITENING_FLOOR = 1.0  # of the mean variance within a speaker
+WHITENING_FLOOR = 0.003
+LEAST_LIKENESS = 0.33  # of the parts of one talker's recording
+
+
+class SeveralTalkers(InputError):
+    """A recording's parts clearly come from different people."""
 
 
 class EmbeddingSettings(SystemSettings, frozen=True):
@@ -38,43 +47,44 @@ class Embedding(System):
         return cls(settings, views[0].alignment.inventory, {}, networks)
 
     def _token_sums(self, view: View) -> np.ndarray:
-        """(n_tokens, n_features): the network's vectors added up over each token's frames."""
         if NETWORK not in view.kept:
-            sums, first = None, 0
-            for block, rows in network_blocks(view.analysis.energies, view.band, CONTEXT_FRAMES):
-                edges = np.clip(view.alignment.bounds[:, [0, -1]] - first, 0, rows.stop - rows.start) + rows.start
-                first += rows.stop - rows.start
-                if len(inside := np.flatnonzero(edges[:, 1] > edges[:, 0])):
-                    vectors = self.networks[NETWORK](block[None, None])[0]
-                    if sums is None:
-                        sums = view.kept[NETWORK] = np.zeros((len(edges), vectors.shape[1]), np.float32)
-                    steps, extra = np.divmod(edges[inside], STRIDE)
-                    steps, extra = np.minimum(steps, len(vectors) - 1), extra + STRIDE * (steps == len(vectors))
-                    running = STRIDE * vectors.cumsum(axis=0)[steps] + (extra - STRIDE)[:, :, None] * vectors[steps]
-                    sums[inside] += running[:, 1] - running[:, 0]
+            view.kept[NETWORK] = token_sums(self.networks[NETWORK], view)
         return view.kept[NETWORK]
+
+    def _whitened(self, amounts: np.ndarray, sums: np.ndarray, phones: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """(..., n_features) `sums` of (...,) `amounts` of frames, measured from the means of their `phones`."""
+        centred = sums - amounts[..., None].astype(np.float32) * self.parameters["means"][phones]
+        return (centred.reshape(-1, sums.shape[-1]) @ self.parameters["whitening"]).reshape(sums.shape)
+
+    def _token_vectors(self, view: View) -> np.ndarray:
+        return self._whitened(view.alignment.lengths, self._token_sums(view), view.alignment.phones)
 
     def represent(self, view: View) -> Arrays:
         membership = (view.alignment.phones == np.arange(len(self.columns))[:, None]).astype(np.float32)
         amounts = membership @ view.alignment.lengths.astype(np.float32)
         return {"amounts": amounts, "sums": membership @ self._token_sums(view)}
 
+    def talkers(self, view: View) -> Split | None:
+        return best_split(self._token_vectors(view), view.alignment.lengths)
+
+    def check(self, view: View) -> None:
+        if not view.analysis.one_talker and (split := self.talkers(view)) and split.likeness < LEAST_LIKENESS:
+            tokens = timed_phones(view.alignment, view.analysis.spans)
+            first, second = (tokens[index][0] for index in split.typical_tokens)
+            raise SeveralTalkers(
+                f"{view.analysis.name}: its parts come from different talkers, heard for example at {first:.0f} s and "
+                f'{second:.0f} s. Select one by adding "#start=10,end=40" or "#turns=FILE.TextGrid,speaker=NAME" to '
+                'the name, or in a manifest\'s columns of those names. If it is one person, add "#talkers=1"'
+            )
+
     def with_speakers(self, representations: Sequence[Arrays], speakers: np.ndarray) -> Self:
         amounts, sums = stacked(representations, "amounts"), stacked(representations, "sums")
-        overall = sums.sum(axis=(0, 1)) / amounts.sum()
-        means = (sums.sum(axis=0) + overall) / (amounts.sum(axis=0)[:, None] + 1)
+        means = phone_means(amounts, sums)
         deviations = within_speaker_deviations(unit_rows(sums.sum(axis=1) - amounts @ means), speakers)
-        variances, axes = np.linalg.eigh(deviations.T @ deviations)
-        whitening = axes / np.sqrt(variances / max(variances.mean(), 1e-12) + WHITENING_FLOOR)
-        return self.with_parameters({"means": means, "whitening": whitening.astype(np.float32)})
-
-    def _parts(self, amounts: np.ndarray, sums: np.ndarray, phones: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """(n, n_features) centred and whitened, scaled so that their sum has length 1."""
-        parts = (sums - amounts[:, None] * self.parameters["means"][phones]) @ self.parameters["whitening"]
-        return (parts / max(np.linalg.norm(parts.sum(axis=0)), 1e-20)).astype(np.float32)
+        return self.with_parameters({"means": means, "whitening": whitening_of(deviations, WHITENING_FLOOR)})
 
     def probes(self, representations: Sequence[Arrays]) -> list[Arrays]:
-        return [{"parts": self._parts(each["amounts"], each["sums"])} for each in representations]
+        return [{"parts": _of_unit_sum(self._whitened(each["amounts"], each["sums"]))} for each in representations]
 
     def enrolments(self, representations: Sequence[Arrays]) -> list[Arrays]:
         return [{"vector": probe["parts"].sum(axis=0)} for probe in self.probes(representations)]
@@ -90,7 +100,34 @@ class Embedding(System):
         return score
 
     def token_scores(self, enrolment: Arrays, view: View) -> np.ndarray:
-        return self._parts(view.alignment.lengths, self._token_sums(view), view.alignment.phones) @ enrolment["vector"]
+        return _of_unit_sum(self._token_vectors(view)) @ enrolment["vector"]
+
+
+def _of_unit_sum(parts: np.ndarray) -> np.ndarray:
+    return parts / np.float32(max(np.linalg.norm(parts.sum(axis=0)), 1e-20))
+
+
+def phone_means(amounts: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """(n_phones, n_features) from many recordings' representations. A phone that none has gets the overall mean."""
+    overall = sums.sum(axis=(0, 1)) / amounts.sum()
+    return (sums.sum(axis=0) + overall) / (amounts.sum(axis=0)[:, None] + 1)
+
+
+def token_sums(network: Network, view: View) -> np.ndarray:
+    """(n_tokens, n_features): the network's vectors added up over each token's frames."""
+    spans, first = view.alignment.bounds[:, [0, -1]], 0
+    sums = np.zeros((len(spans), N_FEATURES), np.float32)
+    for block, rows in network_blocks(view.analysis.energies, view.band, CONTEXT_FRAMES):
+        edges = np.clip(spans - first + rows.start, rows.start, rows.stop)
+        first += rows.stop - rows.start
+        if len(inside := np.flatnonzero(edges[:, 1] > edges[:, 0])):
+            vectors = network(block[None, None])[0]
+            # The sum over all frames before each edge, where a frame takes the vector of its step.
+            steps = np.minimum(edges[inside] // STRIDE, len(vectors) - 1)
+            unused = (STRIDE * (steps + 1) - edges[inside]).astype(np.float32)
+            before = STRIDE * vectors.cumsum(axis=0)[steps] - unused[:, :, None] * vectors[steps]
+            sums[inside] += before[:, 1] - before[:, 0]
+    return sums
 
 
 SYSTEM = Embedding

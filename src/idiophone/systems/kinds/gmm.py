@@ -13,7 +13,7 @@ from idiophone.units.view import Units, View
 
 class GmmSettings(MixtureSettings, frozen=True):
     front_end: FrontEnd = FrontEnd(n_cepstra=24, deltas=True)
-    n_components: Count = 128
+    n_components: Count = 192
 
 
 class Gmm(MixtureSystem):

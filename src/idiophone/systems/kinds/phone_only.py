@@ -11,8 +11,8 @@ from idiophone.units.view import Units, View
 
 
 class PhoneOnlySettings(MixtureSettings, frozen=True):
-    front_end: FrontEnd = FrontEnd(n_cepstra=24, deltas=True)
-    n_components: Count = 4
+    front_end: FrontEnd = FrontEnd(n_cepstra=20, deltas=True)
+    n_components: Count = 3
 
 
 class PhoneOnly(MixtureSystem):
