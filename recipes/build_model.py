@@ -14,20 +14,30 @@ from pathlib import Path
 
 import torch
 
+from idiophone.core.cache import Cache
 from idiophone.core.files import write_atomically
+from idiophone.core.network import Network
 from idiophone.core.parallel import n_threads
 from idiophone.core.recording import Recording
 from idiophone.formats.corpus import read_corpus
+from idiophone.jobs.train import untrained_model
+from idiophone.model.folder import BUILT_IN, save_model
+from idiophone.model.model import Model
+from idiophone.model.recipe import read_recipe
 from idiophone.networks.examples import phone_examples, speaker_examples
 from idiophone.networks.fitting import Schedule
 from idiophone.networks.labels import label_frames
 from idiophone.networks.phones import phone_loop, train_phone_network
 from idiophone.networks.voices import train_voice_network
+from idiophone.training.excerpts import sessions_of
+from idiophone.training.train import train_model
 
+CREDIT = "LibriSpeech and speechocean762"
+ONE_SESSION = "1"
 N_ALIGNED_UTTERANCES = 4000
 N_HELD_OUT_OF_EACH_SEX = 20
 PHONE_COPIES, PHONE_STEPS = 3.0, 5000
-VOICE_DENSITY, VOICE_STEPS = 3.6, 10_000
+VOICE_DENSITY, VOICE_STEPS = 3.6, 8000
 
 
 def gather(corpora: list[Path], one_session: list[Path]) -> list[Recording]:
@@ -40,7 +50,11 @@ def gather(corpora: list[Path], one_session: list[Path]) -> list[Recording]:
     for corpus in one_session:
         recordings += [
             replace(
-                each, id=f"{corpus.name}/{each.id}", speaker=f"{corpus.name}/{each.speaker}", session="1", text=None
+                each,
+                id=f"{corpus.name}/{each.id}",
+                speaker=f"{corpus.name}/{each.speaker}",
+                session=ONE_SESSION,
+                text=None,
             )
             for each in read_corpus(corpus)
         ]
@@ -76,12 +90,22 @@ def build_voices(recordings: list[Recording], work: Path, bfloat16: bool) -> byt
     return train_voice_network(examples, sessions, schedule, work / "voices.checkpoint")
 
 
+def build_systems(recordings: list[Recording], work: Path) -> Model:
+    """What `idiophone train` does, on the new networks. Half the one-session speakers are enough for a cohort."""
+    networks = {name: Network((work / f"{name}.onnx").read_bytes(), name) for name in ("phones", "voices")}
+    sessions = sessions_of(recordings, "the corpora")
+    sessions = [each for index, each in enumerate(sessions) if each.name != ONE_SESSION or index % 2]
+    model = untrained_model(read_recipe(), recordings, networks)
+    return train_model(model, sessions, Cache(work / "systems"), CREDIT)
+
+
 def main() -> None:
     networks = {"phones": build_phones, "voices": build_voices}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpora", nargs="+", type=Path, help="corpora that name their speakers alike")
     parser.add_argument("--one-session", action="append", default=[], type=Path, help="other speakers, recorded once")
     parser.add_argument("--work", required=True, type=Path)
+    parser.add_argument("-o", "--output", default=BUILT_IN, type=Path, help="by default, the model in the package")
     parser.add_argument("--only", choices=list(networks), help="train this network and stop")
     parser.add_argument("--bfloat16", action="store_true", help="for processors that compute in it")
     options = parser.parse_args()
@@ -90,6 +114,8 @@ def main() -> None:
     for name, build in networks.items():
         if options.only in (None, name) and not (options.work / f"{name}.onnx").exists():
             write_atomically(options.work / f"{name}.onnx", build(recordings, options.work, options.bfloat16))
+    if options.only is None:
+        save_model(build_systems(recordings, options.work), options.output)
 
 
 if __name__ == "__main__":

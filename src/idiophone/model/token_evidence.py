@@ -4,13 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from idiophone.backend.normalisation import all_pairs
 from idiophone.core.alignment import Alignment
-from idiophone.core.arrays import Arrays
 from idiophone.model.explanation import LN_10, Explanation
 from idiophone.model.model import Model
 from idiophone.model.voiceprint import Voiceprint
-from idiophone.systems.base import System
 from idiophone.units.view import View
 
 
@@ -43,21 +40,9 @@ def token_evidence(
         (enrolment,) = normalised.enrolments([known.in_band(band)[name]])
         representation = questioned.in_band(band)[name]
         scales = gains[name][0] * normalised.slopes(enrolment, representation) / LN_10
-        parts += _split(shares, scales, _raw_parts(normalised.system, enrolment, representation, view), alignment)
+        raw = normalised.system.token_scores(enrolment, view)
+        parts += _split(shares, scales, np.zeros(parts.shape[1]) if raw is None else raw, alignment)
     return TokenEvidence(*parts)
-
-
-def _raw_parts(system: System, enrolment: Arrays, representation: Arrays, view: View) -> np.ndarray:
-    """(n_tokens,) what each adds to the raw score: zeros if the system cannot tell."""
-    parts = system.token_scores(enrolment, view)
-    if parts is None:
-        return np.zeros(len(view.alignment.phones))
-    if system.settings.scoring != "compensated":
-        return parts
-    # A cosine has no constant term, so its parts are on the right scale when they add up to it.
-    cosine = float(system.against([enrolment])(system.probes([representation]), all_pairs(1, 1)).sum())
-    total = parts.sum(dtype=np.float64)
-    return parts * (cosine / total) if cosine * total > 0 else np.zeros(len(parts))
 
 
 def _split(shares: dict[str, float], scales: np.ndarray, raw: np.ndarray, alignment: Alignment) -> np.ndarray:

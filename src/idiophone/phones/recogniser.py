@@ -1,6 +1,7 @@
 """Phones and their states without a transcript: a small network, then a search over a phone bigram."""
 
 import json
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +13,8 @@ from idiophone.features.spectrogram import network_blocks
 CONTEXT_FRAMES = 32  # all that the network sees either side of a frame
 PRIOR_WEIGHT = 0.3
 BIGRAM_WEIGHT = 1.0
+DOUBT_WEIGHT, LEAST_SURENESS = 8.0, 0.05
+SURENESS_REACH = 600  # frames either side
 
 
 class Recogniser:
@@ -39,11 +42,29 @@ class Recogniser:
         from idiophone.phones.viterbi import Search  # numba is slow to import
 
         offsets, stays, entries = self._tables
-        search = Search(stays, entries)
+        search, sureness = Search(stays, entries), [np.zeros(0, np.float32)]
         for block, rows in network_blocks(energies, "wide", CONTEXT_FRAMES):
+            scores = self.network(block[None, None])[0, rows]
             # A softmax would shift all of a frame's scores alike, and change no path.
-            search.feed(self.network(block[None, None])[0, rows] + offsets)
-        return _tokens(search.best_states(), self.inventory)
+            search.feed(scores + offsets)
+            sureness.append(_sureness(scores))
+        return _without_music(_tokens(search.best_states(), self.inventory), np.concatenate(sureness))
+
+
+def _sureness(scores: np.ndarray) -> np.ndarray:
+    """(n_frames,) the probability of the likeliest state, less a multiple of that of silence."""
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return (1 - DOUBT_WEIGHT * odds[:, -1]) / (odds @ np.ones(odds.shape[1], np.float32))
+
+
+def _without_music(alignment: Alignment, sureness: np.ndarray) -> Alignment:
+    """Drop tokens among which the network only half hears phones, as it does in some music."""
+    totals = np.concatenate([[0], sureness.cumsum(dtype=np.float64)])
+    starts, ends = alignment.bounds[:, 0], alignment.bounds[:, -1]
+    margins = np.concatenate([[0], (totals[ends] - totals[starts] - LEAST_SURENESS * (ends - starts)).cumsum()])
+    first, last = np.searchsorted(starts, starts - SURENESS_REACH), np.searchsorted(starts, starts + SURENESS_REACH)
+    kept = margins[last] > margins[first]
+    return replace(alignment, phones=alignment.phones[kept], bounds=alignment.bounds[kept])
 
 
 def _tokens(states: np.ndarray, inventory: tuple[str, ...]) -> Alignment:

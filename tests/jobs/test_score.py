@@ -1,0 +1,89 @@
+import json
+
+import numpy as np
+import pytest
+from scipy import signal
+from synthetic import EXAMPLES, write_wav
+
+import idiophone
+from idiophone.formats.audio import read_audio
+
+ROWS = {
+    "lj-1": f"{EXAMPLES}/known.wav\tlj\t\t",
+    "lj-2": f"{EXAMPLES}/questioned.m4a\tlj\t\t",
+    "cori-1": f"{EXAMPLES}/cori-1.opus\tcori\t\t",
+    "cori-2a": f"{EXAMPLES}/cori-2.opus\tcori\t0\t2.5",
+    "cori-2b": f"{EXAMPLES}/cori-2.opus\tcori\t5\t7",
+    "call": "call.wav\tcori\t0\t3",
+    "lost": "lost.wav\tnobody\t\t",
+}
+
+
+@pytest.fixture
+def manifest(tmp_path):
+    write_wav(tmp_path / "call.wav", signal.resample_poly(read_audio(EXAMPLES / "cori-2.opus").samples, 1, 2), 8000)
+    lines = ["id\tpath\tspeaker\tstart\tend", *(f"{name}\t{row}" for name, row in ROWS.items())]
+    (tmp_path / "all.tsv").write_text("\n".join(lines))
+    return tmp_path / "all.tsv"
+
+
+def scored(manifest, lines, **options):
+    (manifest.parent / "trials.txt").write_text("\n".join(lines))
+    return idiophone.score(manifest, manifest.parent / "trials.txt", **options)
+
+
+def test_scores_are_those_of_compare_in_any_band(manifest):
+    first, second, call = EXAMPLES / "known.wav", EXAMPLES / "questioned.m4a", f"{manifest.parent}/call.wav#end=3"
+    piece = f"{EXAMPLES}/cori-2.opus#start=5,end=7"
+    pairs = {"lj-1 cori-2b": (first, piece), "lj cori-2b": ([first, second], piece), "lj-1 call": (first, call)}
+    pairs["call cori-2b"] = (call, piece)
+    expected = [idiophone.compare(*pair).log10_lr * np.log(10) for pair in pairs.values()]
+    np.testing.assert_allclose(scored(manifest, pairs).scores, expected, atol=1e-4)
+
+
+def test_order_batch_and_threads_do_not_change_a_score(manifest, monkeypatch):
+    lines = [f"{a} {b}" for a in ("lj-1", "cori-1", "call") for b in ("lj-2", "cori-2a", "cori-2b", "call")]
+    together = scored(manifest, lines).scores
+    monkeypatch.setenv("IDIOPHONE_THREADS", "1")
+    np.testing.assert_allclose(scored(manifest, lines[::-1]).scores[::-1], together, atol=1e-4)
+    np.testing.assert_allclose(scored(manifest, lines[6:7]).scores, together[6:7], atol=1e-4)
+
+
+def test_a_batch_goes_on_past_a_bad_file(manifest, run, tmp_path):
+    (tmp_path / "trials.txt").write_text("lj-1 lost\nlost lj-2\nlj-1 lj-2\n")
+    status, _, err = run("score", manifest, tmp_path / "trials.txt", "-o", tmp_path / "scores.txt")
+    assert status == 2
+    assert "lost.wav" in err
+    assert "2 of 3 trials have no score" in err
+    assert [line.split()[:2] for line in (tmp_path / "scores.txt").read_text().splitlines()] == [["lj-1", "lj-2"]]
+
+
+def test_scores_never_overwrite_their_inputs(manifest, run, tmp_path):
+    (trials := tmp_path / "trials.txt").write_text("lj-1 lj-2\n")
+    assert run("score", manifest, trials, "-o", trials)[0] == 2
+    assert trials.read_text() == "lj-1 lj-2\n"
+
+
+@pytest.mark.parametrize("system", ["embedding", "gmm", "phone-only", "sequential"])
+def test_each_system_scores_alone_and_training_speakers_are_named(corpus, small_model, run, tmp_path, system):
+    names = ("lj1", "cori1", "john1")
+    key, scores = tmp_path / "key.txt", tmp_path / "scores.txt"
+    key.write_text("".join(f"{a}-1 {b}-2 {'target' if a == b else 'nontarget'}\n" for a in names for b in names))
+    status, _, err = run("score", corpus, key, "-o", scores, "--model", small_model, "--system", system)
+    assert status == 0
+    assert "john1" in err
+    assert json.loads(run("evaluate", scores, key, "--json")[1])["eer"] < 0.2
+
+
+def test_an_unknown_system_is_refused_with_the_choices(manifest):
+    with pytest.raises(idiophone.InputError, match=r"no system called 'gnm'.*gmm"):
+        scored(manifest, ["lj-1 lj-2"], system="gnm")
+
+
+def test_real_speech_is_told_apart_with_honest_ratios(shared, tmp_path):
+    trials = (shared / "speech/trials-short.txt").read_text().splitlines()
+    (tmp_path / "key.txt").write_text("\n".join(line for line in trials if "-t5-015 " in line))
+    result = idiophone.score(shared / "speech/evaluation.tsv", tmp_path / "key.txt")
+    measures = idiophone.measure(result.scores, result.trials.targets)
+    assert measures.eer < 0.05
+    assert measures.cllr < measures.min_cllr + 0.08
