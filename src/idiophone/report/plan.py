@@ -36,7 +36,7 @@ def describe_trials(plan: Plan) -> str:
 def describe_fit(plan: Plan) -> list[str]:
     network = plan.request.adds_network
     if plan.refits_fusion:
-        fitted = "the fusion" + (", the network's compensation and cohort," if network else "")
+        fitted = "the fusion" + (", the network's compensation," if network else "")
     else:
         fitted = "a scale" + (" for the model and one for the network" if network else "") + ", an offset"
     sentences = [f"Calibration fits {fitted} and the bounds."]

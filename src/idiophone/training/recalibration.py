@@ -32,7 +32,7 @@ def prepared(model: Model, plan: Plan) -> tuple[Model, list["BandFitter"]]:
 
     If the plan adds a network, `model` has it in its recipe and networks, and not yet in its bands.
     """
-    if plan.request.adds_network and not plan.refits_fusion:  # too few speakers for a cohort
+    if plan.request.adds_network:  # a cohort of some tens of speakers does a strong network more harm than good
         choice = model.recipe.systems[KIND]
         plain = replace(choice, settings=msgspec.structs.replace(choice.settings, normalisation="none"))
         model = replace(model, recipe=replace(model.recipe, systems={**model.recipe.systems, KIND: plain}))
@@ -73,20 +73,18 @@ class BandFitter:
     ) -> None:
         self.model, self.plan, self.band = model, plan, band
         self._excerpts, self._cohort = ([e for e in each if band in e.example.bands] for each in (excerpts, cohort))
-        self._n_cohort = model.recipe.training.n_cohort
         self._kept = {name: self._widened(name, each) for name, each in _kept_systems(model, plan, band).items()}
 
     def _representations(self, name: str, excerpts: Sequence[Excerpt]) -> list[Arrays]:
         return [each.example.voiceprint.in_band(self.band)[name] for each in excerpts]
 
-    def _with_cohort(self, name: str, system: System, members: Sequence[Excerpt]) -> NormalisedSystem:
-        return with_cohort(system, self._representations(name, members), np.array([each.speaker for each in members]))
-
     def _widened(self, name: str, system: NormalisedSystem) -> NormalisedSystem:
         """With the user's cohort beside its own. Adaptive s-norm then takes whichever voices are closest."""
         if not self._cohort:
             return system
-        added = self._with_cohort(name, system.system, _spread(self._cohort, self._n_cohort))
+        members = _spread(self._cohort, self.model.recipe.training.n_cohort)
+        speakers = np.array([each.speaker for each in members])
+        added = with_cohort(system.system, self._representations(name, members), speakers)
         return replace(system, cohort=[*system.cohort, *added.cohort])
 
     def _trials(self, excerpts: Sequence[Excerpt]) -> PopulationTrials:
@@ -104,7 +102,7 @@ class BandFitter:
         """The band, fitted on nothing of the speakers `left_out`. `each_alone` also calibrates single systems."""
         systems, plan = dict(self._kept), self.plan
         if plan.request.adds_network:
-            systems[KIND] = self._network(left_out, left_out)
+            systems[KIND] = self._network(left_out)
         final = self._fitting_trials(self.case_trials if plan.has_case else self.all_trials, left_out)
         varied = self._fitting_trials(self.all_trials, left_out) if plan.refits_fusion and plan.has_case else final
 
@@ -130,20 +128,14 @@ class BandFitter:
             starts.append(gaussian_fusion(KIND, trials.scores[KIND], trials.trials.targets, earlier[FUSED]))
         return starts
 
-    def _network(self, left_out: Collection[str], absent: Collection[str]) -> NormalisedSystem:
-        """The new network, with compensation and a cohort from everyone but `left_out`, if there are enough.
-
-        The cohort's size follows only the speakers `absent` from the whole fit. It is the same in each of that
-        fit's folds as in its result, since the size moves normalised scores.
-        """
+    def _network(self, left_out: Collection[str]) -> NormalisedSystem:
+        """The new network, centred and whitened on everyone but `left_out` if there are enough speakers."""
         system = _new_network(self.model)
-        if not self.plan.refits_fusion:
-            return NormalisedSystem(system, [])
-        everyone = [each for each in (*self._excerpts, *self._cohort) if each.speaker not in absent]
-        pool = [each for each in everyone if each.speaker not in left_out]
-        speakers = np.unique([each.speaker for each in pool], return_inverse=True)[1]
-        system = system.with_speakers(self._representations(KIND, pool), speakers)
-        return self._with_cohort(KIND, system, _spread(pool, min(self._n_cohort, len(everyone) // 2)))
+        if self.plan.refits_fusion:
+            pool = [each for each in (*self._excerpts, *self._cohort) if each.speaker not in left_out]
+            speakers = np.unique([each.speaker for each in pool], return_inverse=True)[1]
+            system = system.with_speakers(self._representations(KIND, pool), speakers)
+        return NormalisedSystem(system, [])
 
     def _fitting_trials(self, trials: PopulationTrials, absent: Collection[str]) -> PopulationTrials:
         """The trials without the speakers `absent`. A new network scores each with both its speakers left out."""
@@ -158,10 +150,10 @@ class BandFitter:
         if not self.plan.request.adds_network:
             return trials
         if not self.plan.refits_fusion:
-            return trials.scored({KIND: self._network((), ())})
+            return trials.scored({KIND: self._network(())})
         bare, scores = replace(trials, scores={}), np.empty((len(trials), 1))
         for fold, rows in trials.folds([each for each in self.plan.speakers if each not in absent], N_NETWORK_FOLDS):
-            scores[rows] = bare.where(rows).scored({KIND: self._network(fold, absent)}).scores[KIND]
+            scores[rows] = bare.where(rows).scored({KIND: self._network({*fold, *absent})}).scores[KIND]
         return replace(trials, scores={**trials.scores, KIND: scores})
 
 

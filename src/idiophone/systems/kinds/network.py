@@ -30,7 +30,7 @@ PAUSE_FRAMES = 30  # kept either side of speech, since these networks learn from
 LEVEL = 0.05  # root mean square; gain would otherwise move the features that lie at their floor
 NARROW_HZ = (3800, 4000)  # the narrow band fades out between these
 NARROW_HISS = 1e-5  # above it lies only this, as the rounding noise does in the 16-bit calls that networks learn from
-WHITENING_FLOOR = 1.0  # of the mean variance within a speaker
+WHITENING_FLOOR = 3.0  # of the mean variance within a speaker
 
 
 class NetworkSettings(SystemSettings, frozen=True):
