@@ -3,7 +3,7 @@ import pytest
 from scipy.interpolate import make_interp_spline
 
 from idiophone.core.alignment import Alignment
-from idiophone.units.tokens import mean_state_lengths, token_vectors
+from idiophone.units.tokens import target_lengths, token_vectors
 from idiophone.units.warps import warp_runs
 
 PLAIN = {
@@ -36,7 +36,7 @@ def test_a_run_outside_the_features_is_refused():
 def test_tokens_are_stacked_by_phone_and_empty_states_borrow_a_frame():
     bounds = np.array([[0, 1, 4, 5], [6, 7, 7, 7], [7, 9, 11, 12]], np.int32)
     alignment = Alignment(("A", "B", "C"), np.array([1, 0, 1], np.int32), bounds, 12)
-    lengths = mean_state_lengths([alignment], 3)
+    lengths = target_lengths([alignment], 3, "mean")
     assert lengths.tolist() == [[1, 1, 1], [2, 3, 1], [1, 1, 1]]
     units = token_vectors(np.arange(12, dtype=np.float32)[:, None], alignment, lengths, "linear")
     assert units.vectors[0].tolist() == [[6, 6, 6]]

@@ -80,11 +80,9 @@ def _prepare(
     )
     lists, enrolments = {}, {}
     for name, listed in design.lists.items():
-        enrolments[name] = [
-            first_seconds([tested[each] for each in group], recipe.conditions[name].seconds) if whole else ()
-            for group in listed.enrolled
-            for whole in [all(each in tested for each in group)]
-        ]
+        whole = [group if all(each in tested for each in group) else [] for group in listed.enrolled]
+        seconds = recipe.conditions[name].seconds
+        enrolments[name] = [first_seconds([tested[each] for each in group], seconds) for group in whole]
         lists[name] = _usable(name, listed, enrolments[name], tested, analyser.failures)
     narrow = [side.quality.band == "narrow" for side in (*tested.values(), *trained.values())]
     band: Band = recipe.data.band or ("narrow" if np.mean(narrow) > MOST_NARROW_SHARE else "wide")
@@ -94,9 +92,10 @@ def _prepare(
         if not background:
             raise InputError(f"no background recording can be used: {some(analyser.failures.values(), limit=3)}")
         cohort = choose_cohort([trained[each] for each in part.cohort if each in trained], recipe.cohort, recipe.seed)
-        chosen, *trials = _trials_of(part, lists, enrolments, tested)
-        if len(trials[0]):
-            benches.append((Bench(analyser.model, band, analyser.store, background, cohort, *trials), chosen))
+        chosen, models, tests, pairs = _trials_of(part, lists, enrolments, tested)
+        if models:
+            bench = Bench(analyser.model, band, analyser.store, background, cohort, models, tests, pairs)
+            benches.append((bench, chosen))
             suffix = f" {len(benches)}" if len(design.parts) > 1 else ""
             summary[f"Background{suffix}"] = _amount(background)
             summary[f"Cohort{suffix}"] = _amount([side for member in cohort for side in member])
@@ -152,7 +151,8 @@ def _score_system(
     name: str, benches: Sequence[PlacedBench], lists: Mapping[str, TrialList]
 ) -> tuple[dict[str, ColumnScores], Facts]:
     """Each condition's scores. Two backgrounds may model different words, and each scores 0 for those it lacks."""
-    found, facts = [], {}
+    found = []
+    facts: Facts = {}
     for bench, chosen in benches:
         run = SystemRun(bench, name)
         found.append((run.system.columns, run.scores(), chosen))

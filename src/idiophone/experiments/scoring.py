@@ -109,11 +109,12 @@ class SystemRun:
             system = system.with_speakers(self._represent(system, [(each,) for each in pieces]), speakers)
         return system_to_arrays(system)
 
-    def _represent(self, system: System, enrolments: Sequence[Enrolment]) -> list[Arrays]:
-        def represent(sides: Enrolment) -> Arrays:
-            return merge([system.represent(SideView(side, self.bench.band)) for side in sides])
+    def _merged(self, system: System, sides: Enrolment) -> Arrays:
+        return merge([system.represent(SideView(side, self.bench.band)) for side in sides])
 
-        return list(track(thread_map(represent, enrolments), f"{self.name}: gathering statistics", len(enrolments)))
+    def _represent(self, system: System, enrolments: Sequence[Enrolment]) -> list[Arrays]:
+        found = thread_map(lambda sides: self._merged(system, sides), enrolments)
+        return list(track(found, f"{self.name}: gathering statistics", len(enrolments)))
 
     @cached_property
     def _normalised(self) -> NormalisedSystem:
@@ -146,7 +147,7 @@ class SystemRun:
         normalised, needed = self._normalised, np.unique(pairs[1])
 
         def enrol(rows: slice) -> list[Arrays]:
-            return normalised.enrolments(self._represent(self.system, enrolments[rows]))
+            return normalised.enrolments([self._merged(self.system, sides) for sides in enrolments[rows]])
 
         parts = batches(len(enrolments), ENROLMENT_BATCH)
         enrolled = track(thread_map(enrol, parts), f"{self.name}: enrolling", len(parts))

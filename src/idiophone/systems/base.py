@@ -11,6 +11,7 @@ import numpy as np
 from idiophone.core.alignment import Alignment
 from idiophone.core.arrays import Arrays
 from idiophone.core.network import Network
+from idiophone.core.parallel import thread_map
 from idiophone.core.settings import Count, Settings
 from idiophone.features.front_end import FrontEnd
 from idiophone.units.view import View
@@ -156,9 +157,11 @@ def score_in_blocks(pairs: Pairs, n_columns: int, score: Callable[[np.ndarray, l
         block[0].update(own)
         block[2][probe] = trials
     scores = np.zeros((len(pairs[0]), n_columns))
-    for met, _, members in blocks:
-        enrolments = np.array(sorted(met))
-        for table, trials in zip(score(enrolments, list(members)), members.values(), strict=True):
+    # Even one block gains from the map: its many small products are far slower on BLAS's own threads.
+    tasks = [(np.array(sorted(met)), members) for met, _, members in blocks]
+    found = thread_map(lambda task: score(task[0], list(task[1])), tasks)
+    for tables, (enrolments, members) in zip(found, tasks, strict=True):
+        for table, trials in zip(tables, members.values(), strict=True):
             scores[trials] = table[np.searchsorted(enrolments, pairs[0][trials])]
     return scores
 

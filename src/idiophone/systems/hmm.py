@@ -14,6 +14,7 @@ from idiophone.core.kernels import kernel
 from idiophone.gmm.em import maximise, split, train_mixture
 from idiophone.gmm.mixture import Mixture, Statistics, accumulate, log_likelihoods
 from idiophone.gmm.scoring import log_likelihood_ratios, stack_models
+from idiophone.units.view import places_in_tokens
 
 PASSES_AT_EACH_SIZE = 3
 LEAST_OCCUPANCY = 1e-5  # a frame with less of it adds nothing to a state
@@ -62,8 +63,7 @@ def baum_welch(hmm: Hmm, frames: np.ndarray, lengths: np.ndarray) -> Hmm:
 
 def train_hmm(frames: np.ndarray, lengths: np.ndarray, n_components: int) -> Hmm:
     """From one Gaussian on each third of the tokens, splitting until a state has `n_components`."""
-    places = np.arange(len(frames)) - np.repeat(lengths.cumsum() - lengths, lengths)
-    thirds = N_STATES * places // np.repeat(lengths, lengths)
+    thirds = N_STATES * places_in_tokens(lengths) // np.repeat(lengths, lengths)
     hmm = Hmm(tuple(train_mixture(frames[thirds == state], 1) for state in range(N_STATES)), np.full(N_STATES, 0.6))
     while True:
         for _ in range(PASSES_AT_EACH_SIZE):

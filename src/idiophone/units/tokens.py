@@ -1,6 +1,6 @@
 """One long vector for each phone token: its three states, each warped to a set length, end to end."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -11,11 +11,6 @@ from idiophone.units.warps import Warp, warp_runs
 
 Lengths = Literal["mean", "equal", "longest"]
 LONGEST_STATE_FRAMES = 50  # one drawn-out token must not make every vector of its phone enormous
-
-
-def mean_state_lengths(alignments: Iterable[Alignment], n_phones: int) -> np.ndarray:
-    """(n_phones, 3) each state's mean length in frames, rounded, and at least 1."""
-    return target_lengths(list(alignments), n_phones, "mean")
 
 
 def target_lengths(alignments: Sequence[Alignment], n_phones: int, rule: Lengths) -> np.ndarray:

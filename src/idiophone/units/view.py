@@ -83,6 +83,11 @@ def token_lengths(tokens: np.ndarray) -> np.ndarray:
     return np.diff(np.flatnonzero(np.diff(tokens, prepend=-1)), append=len(tokens))
 
 
+def places_in_tokens(lengths: np.ndarray) -> np.ndarray:
+    """(sum of lengths,) each frame's place in its own token, from 0."""
+    return np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+
+
 def sort_into_columns(labels: np.ndarray, n_columns: int) -> tuple[np.ndarray, list[slice]]:
     """The order that sorts (n,) `labels`, keeping time order within a label, and each label's run in that order."""
     order = np.argsort(labels.astype(np.uint16), kind="stable")

@@ -25,7 +25,7 @@ from idiophone.systems.base import (
     score_in_blocks,
 )
 from idiophone.systems.dtw import Tokens, nearest_distances
-from idiophone.units.view import Units, View, token_lengths
+from idiophone.units.view import Units, View, places_in_tokens, token_lengths
 
 MOST_TOKEN_FRAMES = 40  # a longer token is thinned
 MOST_BACKGROUND_VIEWS = 200
@@ -75,8 +75,7 @@ class NearestToken(System):
         units = view.phone_frames(self.settings.front_end)
         for column, tokens in enumerate(units.tokens):
             if (lengths := token_lengths(tokens)).max(initial=0) > MOST_TOKEN_FRAMES:
-                places = np.arange(len(tokens)) - np.repeat(lengths.cumsum() - lengths, lengths)
-                kept = places % np.repeat(-(-lengths // MOST_TOKEN_FRAMES), lengths) == 0
+                kept = places_in_tokens(lengths) % np.repeat(-(-lengths // MOST_TOKEN_FRAMES), lengths) == 0
                 units.vectors[column], units.tokens[column] = units.vectors[column][kept], tokens[kept]
             if "whitening" in self.parameters:
                 units.vectors[column] = units.vectors[column] @ self.parameters["whitening"]
