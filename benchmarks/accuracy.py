@@ -108,13 +108,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("speech", type=Path)
     parser.add_argument("work", type=Path)
+    parser.add_argument("--model", type=Path, help="in place of the built-in one")
+    parser.add_argument("--only", default="", help="the lists whose names start with this")
     parser.add_argument("--network", type=Path)
     parser.add_argument("--fused", type=Path)
     parser.add_argument("--no-resemblyzer", action="store_true")
     options = parser.parse_args()
-    lists = trial_lists(options.speech, options.work)
+    lists = {k: v for k, v in trial_lists(options.speech, options.work).items() if k.startswith(options.only)}
     recordings, trials = all_trials(lists)
-    models = {"idiophone": idiophone.load_model()}
+    models = {"idiophone": idiophone.load_model(options.model)}
     if options.fused:
         models["fused"] = fused = idiophone.load_model(options.fused)
         fused.networks[NETWORK] = Remembered(fused.networks[NETWORK], options.work / "outputs")
@@ -124,6 +126,7 @@ def main() -> None:
     if options.network:
         cache = Cache(options.work / options.network.stem)
         scores[options.network.stem] = cosines(pretrained(options.network, options.work), recordings, trials, cache)
+    print(f"{len(recordings)} recordings, {len(trials)} trials\n")
     print_tables(lists, scores, list(models))
 
 

@@ -46,12 +46,8 @@ def time_score(clean: Path, scratch: Path) -> None:
     one_core, _ = timed([*OURS, "score", *inputs, "-o", scores], IDIOPHONE_THREADS="1")
     again, _ = timed([*OURS, "score", *inputs, "-o", scores])
     peer, _ = timed([*PEER, "score", *inputs, scores])
-    print(
-        f"score, with no compiled kernels: {ours:.1f} s in {memory:.2f} GB; Resemblyzer {peer:.1f} s; ratio {peer / ours:.1f}"
-    )
-    print(
-        f"score again: {again:.1f} s, ratio {peer / again:.1f}; on one thread {one_core:.1f} s, {one_core / again:.2f} times that"
-    )
+    print(f"score: {ours:.1f} s with compiling, in {memory:.2f} GB; Resemblyzer {peer:.1f} s; ratio {peer / ours:.1f}")
+    print(f"score again: {again:.1f} s; ratio {peer / again:.1f}; one thread takes {one_core / again:.2f} times that")
 
 
 def time_compare(clean: Path, scratch: Path) -> None:

@@ -25,7 +25,7 @@ def test_targets_cross_sessions_and_nontargets_share_a_sex():
 def test_copies_of_a_session_do_not_widen_the_bounds():
     bounds = [supported_bounds(np.where(t.targets, 20.0, -20.0), t) for _, t in (trials_of(1), trials_of(5))]
     assert bounds[0] == bounds[1]
-    np.testing.assert_allclose(np.exp(np.abs(bounds[0])), [40, 720], rtol=0.05)
+    np.testing.assert_allclose(np.exp(np.abs(bounds[0])), [20, 360], rtol=0.05)
 
 
 def test_speakers_whom_a_network_heard_never_calibrate():

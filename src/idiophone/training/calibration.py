@@ -39,7 +39,9 @@ class TrialSet:
     pairs: Pairs  # both index the examples
     targets: np.ndarray  # (n_trials,) bool
     importance: np.ndarray  # (n_trials,)
-    session_pairs: np.ndarray  # (n_trials,) equal for trials that are drawn from the same two sessions
+    session_pairs: (
+        np.ndarray
+    )  # (n_trials,) equal for trials that are drawn from the same two sessions, either way round
 
 
 def _codes(labels: Sequence[object]) -> np.ndarray:
@@ -62,7 +64,8 @@ def make_trials(examples: Sequence[Example], allowed: np.ndarray, rng: np.random
     importance = np.where(channels[known] == channels[questioned], MATCHED_IMPORTANCE, 1.0)
     # A speaker with many sessions has far more pairs of them, but is still one speaker.
     importance[targets] /= np.sqrt(np.bincount(speakers[known[targets]])[speakers[known[targets]]])
-    return TrialSet((known, questioned), targets, importance, sessions[known] * len(examples) + sessions[questioned])
+    first, second = np.sort([sessions[known], sessions[questioned]], axis=0)
+    return TrialSet((known, questioned), targets, importance, first * len(examples) + second)
 
 
 def score_trials(

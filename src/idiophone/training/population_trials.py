@@ -95,6 +95,4 @@ def population_trials(excerpts: Sequence[Excerpt], band: Band, is_only_band: boo
         nothing = TrialSet((empty, empty), empty.astype(bool), empty, empty)
         return PopulationTrials(band, voiceprints, owners, nothing, empty, {})
     trials = make_trials(examples, allowed, rng)
-    sessions = np.unique([each.session.key for each in examples], return_inverse=True)[1][np.array(trials.pairs)]
-    trials = replace(trials, session_pairs=sessions.min(axis=0) * len(examples) + sessions.max(axis=0))
     return PopulationTrials(band, voiceprints, owners, trials, conditions(qualities, qualities, trials.pairs), {})

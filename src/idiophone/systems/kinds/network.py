@@ -17,7 +17,7 @@ from idiophone.core.settings import Count
 from idiophone.features.htk import INT16_SCALE
 from idiophone.features.kaldi import Window, kaldi_bank, log_filterbank
 from idiophone.systems.base import ALL_FRAMES, PairScorer, System, SystemSettings, stacked
-from idiophone.systems.cosine import column_cosines, unit_rows, within_speaker_deviations
+from idiophone.systems.cosine import column_cosines, unit_rows, whitening_of, within_speaker_deviations
 from idiophone.units.view import View
 
 KIND = "network"
@@ -79,10 +79,8 @@ class Pretrained(System):
 
     def with_speakers(self, representations: Sequence[Arrays], speakers: np.ndarray) -> Self:
         vectors = unit_rows(stacked(representations, "sums"))
-        deviations = within_speaker_deviations(vectors, speakers)
-        variances, axes = np.linalg.eigh(deviations.T @ deviations)
-        whitening = axes / np.sqrt(np.maximum(variances, 0) / max(variances.mean(), 1e-12) + WHITENING_FLOOR)
-        return self.with_parameters({"mean": vectors.mean(axis=0), "whitening": whitening.astype(np.float32)})
+        whitening = whitening_of(within_speaker_deviations(vectors, speakers), WHITENING_FLOOR)
+        return self.with_parameters({"mean": vectors.mean(axis=0), "whitening": whitening})
 
     def enrolments(self, representations: Sequence[Arrays]) -> list[Arrays]:
         vectors = unit_rows(stacked(representations, "sums"))

@@ -1,0 +1,55 @@
+import re
+import sys
+import types
+from pathlib import Path
+
+import pytest
+from tutorial import run_tutorial
+
+import idiophone
+from idiophone import systems
+from idiophone.cli import COMMANDS
+from idiophone.model.recipe import recipe_from
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_the_commands_page_runs_as_written(tmp_path):
+    assert "support for the same speaker" in " ".join(run_tutorial(ROOT / "docs/commands.md", tmp_path)[0].split())
+    assert (tmp_path / "phones.ctm").stat().st_size > 1000
+
+
+def test_the_python_page_runs_as_written(tmp_path):
+    same, different = (
+        float(line.split()[1]) for line in run_tutorial(ROOT / "docs/python.md", tmp_path)[1].splitlines()
+    )
+    assert same > different
+
+
+def test_the_example_system_trains_and_scores(corpus, tmp_path, monkeypatch):
+    module = types.ModuleType("vowels")
+    exec(re.search(r"```py\n(.*?)```", (ROOT / "docs/architecture.md").read_text("utf-8"), re.DOTALL)[1], vars(module))
+    monkeypatch.setitem(sys.modules, "idiophone.systems.kinds.vowels", module)
+    monkeypatch.setattr(systems, "system_kinds", lambda: ["vowels"])
+    recipe = recipe_from({"training": {"channels": []}, "systems": {"vowels": {"n_components": 8}}})
+    model = idiophone.train(corpus, tmp_path, recipe=recipe)
+    known, *others = (corpus.parent / f"{name}.wav" for name in ("cori1-1", "cori1-2", "lj1-2"))
+    same, different = (idiophone.compare(known, each, model=model).log10_lr for each in others)
+    assert same > different
+
+
+def test_every_command_is_listed_and_has_help(run):
+    for name in COMMANDS:
+        assert f"`{name}" in (ROOT / "docs/commands.md").read_text("utf-8")
+        assert name in run("--help")[1]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
