@@ -133,7 +133,7 @@ class ChannelAware(System):
         frames = list(thread_map(lambda view: _speech(settings, view)[::step].copy(), views))
         channels = fit_channels(frames, [view.channel_type or UNLABELLED for view in views])
         seen = [_as_seen(channels, settings, view) for view in views]
-        system = super().train(settings, seen, networks)  # type: ignore[safe-super]
+        system = super().train(settings, seen, networks)
         return system.with_parameters(flatten({"channels": channels.to_arrays()}))
 
     @cached_property

@@ -66,7 +66,7 @@ def _check_phones(recipe: ExperimentRecipe, model: Model) -> None:
         raise InputError(f"{recipe.where}: there is no phone {some(unknown)} among {some(model.inventory, limit=60)}")
 
 
-PlacedBench = tuple[Bench, Mapping[str, np.ndarray]]  # with the trials that its pairs are, by condition in order
+PlacedBench = tuple[Bench, dict[str, np.ndarray]]  # with the trials that its pairs are, by condition in order
 
 
 def _prepare(
@@ -162,7 +162,8 @@ def _score_system(
     columns = tuple(facts)
     tables = {key: np.zeros((len(listed.targets), len(columns)), np.float32) for key, listed in lists.items()}
     for own, scores, chosen in found:
-        parts = np.split(scores, np.cumsum([len(trials) for trials in chosen.values()])[:-1])
+        sizes = np.array([len(trials) for trials in chosen.values()])
+        parts, places = np.split(scores, sizes.cumsum()[:-1]), np.array([columns.index(column) for column in own])
         for (condition, trials), part in zip(chosen.items(), parts, strict=True):
-            tables[condition][np.ix_(trials, [columns.index(column) for column in own])] = part
+            tables[condition][np.ix_(trials, places)] = part
     return {condition: ColumnScores(columns, table) for condition, table in tables.items()}, facts

@@ -119,7 +119,7 @@ class Analyser:
 
     def _simulated(self, recording: Recording) -> SimulatedChannel | None:
         rng = np.random.default_rng(self._channel_seed(recording))
-        return self.channels[rng.integers(len(self.channels))] if self.channels else None
+        return self.channels[int(rng.integers(len(self.channels)))] if self.channels else None
 
     def _heard(self, recording: Recording, audio: Audio, most_seconds: float | None) -> Audio:
         if most_seconds:

@@ -46,7 +46,7 @@ class SystemChoice:
     @property
     def system_class(self) -> type[System]:
         """The kind's class, with what its settings mix in."""
-        mixed_in: list[type[System]] = [ChannelAware] if uses_channels(self.settings) else []
+        mixed_in: list[type] = [ChannelAware] if uses_channels(self.settings) else []
         if getattr(self.settings, "missing_phone", None) == "speaker":
             mixed_in.append(SpeakerStandsIn)
         return _combined(*mixed_in, system_class(self.kind))

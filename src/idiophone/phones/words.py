@@ -91,7 +91,10 @@ def _reconcile(
     *blocks, last = SequenceMatcher(None, written, spoken, autojunk=False).get_matching_blocks()
     anchors = [block for block in blocks if block.size >= SHORTEST_ANCHOR]
     least = LEAST_ANCHORED_SHARE * min(len(written), len(heard)) if len(written) >= FEWEST_CHECKED_WORDS else 0
-    chosen, left_out, recognised, n_written, n_heard = [], [], [], 0, 0
+    chosen: list[Word] = []
+    left_out: list[str] = []
+    recognised: list[str] = []
+    n_written = n_heard = 0
     for first_written, first_heard, size in [*anchors, last]:
         own, other = written[n_written:first_written], heard[n_heard:first_heard]
         sizes = [len(aligner.phones_of(word)) for word in own], [len(aligner.phones_of(word)) for word, _, _ in other]

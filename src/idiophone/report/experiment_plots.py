@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from idiophone.experiments.recipe import Plot
@@ -40,7 +41,7 @@ def asked_plots(experiment: Experiment) -> Iterator[Picture]:
                 yield title, det_plot({name: det_curve(each.scores, targets) for name, each in results.items()})
 
 
-def _eers_with_bars(axes: Axes, places: Sequence[float], results: Sequence[Measured], style: int) -> object:
+def _eers_with_bars(axes: Axes, places: Sequence[float], results: Sequence[Measured], style: int) -> Line2D:
     eers, lower, upper = 100 * np.array([(m.eer.estimate, m.eer.lower, m.eer.upper) for m in results]).T
     colour = COLOURS[style % len(COLOURS)]
     axes.vlines(places, lower, upper, color=colour, linewidth=0.8, alpha=0.6)
@@ -75,7 +76,7 @@ def _best_plot(experiment: Experiment, results: Mapping[str, Measured]) -> Marku
             level, colour = 100 * members[0].eer.estimate, COLOURS[style % len(COLOURS)]
             lines.append(axes.axhline(level, color=colour, linestyle=DASHES[1]))
         else:
-            lines.append(_eers_with_bars(axes, [each.n_inputs for each in members], members, style))  # type: ignore[arg-type]
+            lines.append(_eers_with_bars(axes, [each.n_inputs for each in members], members, style))
     axes.set(xlim=(0, None), ylim=(0, None))
     axes.legend(lines, [" + ".join(systems) for systems in families], fontsize=9)
     return to_svg(figure, "EER against the number of phones fused")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import asdict
 from functools import cached_property
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -81,7 +81,7 @@ class MixtureSystem(System):
     mean in its deviations.
     """
 
-    Settings = MixtureSettings
+    Settings: ClassVar[type[MixtureSettings]] = MixtureSettings
 
     @abstractmethod
     def units(self, view: View) -> Units: ...

@@ -22,7 +22,7 @@ class SpeakerStandsIn(MixtureSystem):
 
     @classmethod
     def train(cls, settings: Any, views: Sequence[View], networks: Mapping[str, Network]) -> Self:
-        system = super().train(settings, views, networks)  # type: ignore[safe-super]
+        system = super().train(settings, views, networks)
         if np.ptp(system.layout.shapes[:, 1]):
             raise InputError('missing_phone = "speaker" needs vectors of one length for every phone')
         vectors = np.concatenate(system.training_vectors(views))

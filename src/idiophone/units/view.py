@@ -1,6 +1,6 @@
 """A recording as the systems see it in one band, and its vectors sorted into named columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class LabelledAnalysis(Analysis):
 
 
 def labelled(analysis: Analysis, *, speaker: str | None = None, channel_type: str | None = None) -> Analysis:
-    return LabelledAnalysis(**vars(analysis) | {"speaker": speaker, "channel_type": channel_type})
+    return replace(LabelledAnalysis(**vars(analysis)), speaker=speaker, channel_type=channel_type)
 
 
 class View:

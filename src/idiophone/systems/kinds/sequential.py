@@ -1,7 +1,7 @@
 """A mixture for each phone over whole tokens, each warped to one length and stacked into a long vector."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import msgspec
 import numpy as np
@@ -50,14 +50,15 @@ class SequentialSettings(MixtureSettings, frozen=True):
 
 
 class Sequential(MixtureSystem):
-    Settings = SequentialSettings
+    Settings: ClassVar[type[SequentialSettings]] = SequentialSettings
 
     @classmethod
     def train(cls, settings: SequentialSettings, views: Sequence[View], networks: Mapping[str, Network]) -> Self:
         system = cls(settings, _columns(settings, [view.alignment for view in views]), {})
         found = [system._segments(view.alignment)[0] for view in views]
         lengths = target_lengths(found, len(system.columns), settings.lengths)
-        lengths = lengths.clip(max=1 if settings.warp == "average" else settings.most_state_frames)
+        if cap := 1 if settings.warp == "average" else settings.most_state_frames:
+            lengths = np.minimum(lengths, cap)
         system = system.with_parameters({"state_lengths": lengths})
         if settings.projection != "none":
             system = system._with_projections(views)
