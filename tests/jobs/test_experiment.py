@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from synthetic import write_wav
 
 from idiophone.core.errors import InputError
 from idiophone.experiments import scoring, speech
@@ -123,6 +124,18 @@ def test_a_changed_file_is_read_again_and_a_bad_one_is_left_out(finished, again,
     status, output, errors = run("experiment", again / "recipe.toml", "-o", again / "out")
     assert status == 2 and "bad.wav" in errors and "gmm" in output
     assert first.id not in (again / "out/keys/whole.txt").read_text()
+
+
+def test_a_silent_background_recording_is_named_but_is_no_failure(corpus, tmp_path):
+    rows = read_corpus(corpus)
+    silent = replace(rows[-1], id="hush", path=write_wav(tmp_path / "hush.wav", np.zeros(32_000)))
+    write_manifest(rows, tmp_path / "all.tsv")
+    write_manifest([*rows[-4:], silent], tmp_path / "background.tsv")
+    (tmp_path / "trials.txt").write_text("".join(f"lj{a}-1 lj{b}-2\n" for a in range(4) for b in range(4)))
+    (tmp_path / "recipe.toml").write_text(LISTED + "n_components = 4")
+    result = experiment(tmp_path / "recipe.toml", tmp_path / "out")
+    assert not result.failures and "hush" in result.summary["Left out"]
+    assert np.isfinite(result.results["only"]["gmm"].scores).all()
 
 
 def test_outside_scores_are_joined_by_pair_and_fused(finished, again):

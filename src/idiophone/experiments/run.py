@@ -74,6 +74,7 @@ def _prepare(
 ) -> tuple[dict[str, TrialList], list[PlacedBench], dict[str, str]]:
     """The trials whose recordings can be used, a bench for each part, and a summary of them."""
     tested = analyser.sides(each for listed in design.lists.values() for each in listed.recordings())
+    failed_in_trials = set(analyser.failures)
     trained = analyser.sides(
         (each for part in design.parts for each in (*part.background, *part.cohort)),
         recipe.data.most_background_seconds,
@@ -87,10 +88,17 @@ def _prepare(
     narrow = [side.quality.band == "narrow" for side in (*tested.values(), *trained.values())]
     band: Band = recipe.data.band or ("narrow" if np.mean(narrow) > MOST_NARROW_SHARE else "wide")
     benches, summary = [], {"Band": f"{band}; {sum(narrow)} of {len(narrow)} recordings are telephone-band"}
+    # As in `train`, a background recording with too little speech costs no trial, and is no failure.
+    if quiet := sorted(analyser.quiet - failed_in_trials):
+        summary["Left out"] = f"background recordings with too little speech: {some(quiet)}"
+        tell(f"Left out {summary['Left out']}")
+        analyser.failures = {name: cause for name, cause in analyser.failures.items() if name not in quiet}
     for part in design.parts:
         background = [trained[each] for each in part.background if each in trained]
         if not background:
-            raise InputError(f"no background recording can be used: {some(analyser.failures.values(), limit=3)}")
+            raise InputError(
+                f"no background recording can be used: {some([*analyser.failures.values(), *quiet], limit=3)}"
+            )
         cohort = choose_cohort([trained[each] for each in part.cohort if each in trained], recipe.cohort, recipe.seed)
         chosen, models, tests, pairs = _trials_of(part, lists, enrolments, tested)
         if models:

@@ -26,7 +26,7 @@ from idiophone.features.spectrogram import Band, spectrogram
 from idiophone.formats.audio import read_audio, read_audios
 from idiophone.model.model import Model, batches
 from idiophone.model.recipe import Channel
-from idiophone.phones.analysis import Analysis, analyse
+from idiophone.phones.analysis import Analysis, TooLittleSpeech, analyse
 from idiophone.training.excerpts import Sound
 from idiophone.units.view import View, labelled
 
@@ -92,6 +92,7 @@ class Analyser:
     def __init__(self, model: Model, store: Cache, channels: Sequence[SimulatedChannel] = (), seed: int = 0) -> None:
         self.model, self.store, self.channels, self.seed = model, store, channels, seed
         self.failures: dict[str, str] = {}  # the cause, by recording id
+        self.quiet: set[str] = set()  # the ids of those whose cause is too little speech
         recogniser = model.networks["phones"].onnx if model.recogniser else None
         self._key = digest("analysis", recogniser, model.inventory, model.recipe.alignment)
 
@@ -111,6 +112,8 @@ class Analyser:
                 sides.append(self._side(recording, most_seconds, lambda each: decoded()[each]))
             except InputError as error:
                 self.failures[recording.id] = str(error)
+                if isinstance(error, TooLittleSpeech):
+                    self.quiet.add(recording.id)
         return sides
 
     def _channel_seed(self, recording: Recording) -> int:
