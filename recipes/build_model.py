@@ -2,8 +2,9 @@
 
     python recipes/build_model.py CORPUS... [--one-session CORPUS]... --work DIR [-o DIR]
 
-A corpus is anything that `idiophone train` reads. Every stage keeps its results in the work folder, so the same
-command goes on after an interruption. docs/model-card.md has the corpora behind the shipped model.
+A corpus is anything that `idiophone train` reads. The networks learn from them all, and the rest of the model from the
+last CORPUS. Every stage keeps its results in the work folder, so the same command goes on after an interruption.
+docs/model-card.md has the corpora behind the shipped model.
 """
 
 import argparse
@@ -32,8 +33,7 @@ from idiophone.networks.voices import train_voice_network
 from idiophone.training.excerpts import sessions_of
 from idiophone.training.train import train_model
 
-CREDIT = "LibriSpeech and speechocean762"
-ONE_SESSION = "1"
+CREDIT = "LibriSpeech"
 N_ALIGNED_UTTERANCES = 4000
 N_HELD_OUT_OF_EACH_SEX = 20
 PHONE_COPIES, PHONE_STEPS = 3.0, 5000
@@ -53,7 +53,7 @@ def gather(corpora: list[Path], one_session: list[Path]) -> list[Recording]:
                 each,
                 id=f"{corpus.name}/{each.id}",
                 speaker=f"{corpus.name}/{each.speaker}",
-                session=ONE_SESSION,
+                session="1",
                 text=None,
             )
             for each in read_corpus(corpus)
@@ -91,12 +91,10 @@ def build_voices(recordings: list[Recording], work: Path, bfloat16: bool) -> byt
 
 
 def build_systems(recordings: list[Recording], work: Path) -> Model:
-    """What `idiophone train` does, on the new networks. Half the one-session speakers are enough for a cohort."""
+    """What `idiophone train` does, on the new networks."""
     networks = {name: Network((work / f"{name}.onnx").read_bytes(), name) for name in ("phones", "voices")}
-    sessions = sessions_of(recordings, "the corpora")
-    sessions = [each for index, each in enumerate(sessions) if each.name != ONE_SESSION or index % 2]
     model = untrained_model(read_recipe(), recordings, networks)
-    return train_model(model, sessions, Cache(work / "systems"), CREDIT)
+    return train_model(model, sessions_of(recordings, CREDIT), Cache(work / "systems"), CREDIT)
 
 
 def main() -> None:
@@ -115,7 +113,7 @@ def main() -> None:
         if options.only in (None, name) and not (options.work / f"{name}.onnx").exists():
             write_atomically(options.work / f"{name}.onnx", build(recordings, options.work, options.bfloat16))
     if options.only is None:
-        save_model(build_systems(recordings, options.work), options.output)
+        save_model(build_systems(read_corpus(options.corpora[-1]), options.work), options.output)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from idiophone.jobs.score import score
     from idiophone.jobs.store import Store
     from idiophone.jobs.train import train
+    from idiophone.jobs.trials import make_trials
     from idiophone.jobs.validate import validate
     from idiophone.measures.detection import measure
     from idiophone.model.folder import load_model
@@ -32,6 +33,7 @@ _MODULES = {
     "compare": "jobs.compare",
     "experiment": "jobs.experiment",
     "load_model": "model.folder",
+    "make_trials": "jobs.trials",
     "measure": "measures.detection",
     "repeat": "jobs.repeat",
     "score": "jobs.score",
@@ -48,6 +50,7 @@ __all__ = [
     "compare",
     "experiment",
     "load_model",
+    "make_trials",
     "measure",
     "repeat",
     "score",

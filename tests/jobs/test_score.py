@@ -87,3 +87,10 @@ def test_real_speech_is_told_apart_with_honest_ratios(shared, tmp_path):
     measures = idiophone.measure(result.scores, result.trials.targets)
     assert measures.eer < 0.05
     assert measures.cllr < measures.min_cllr + 0.08
+
+
+def test_a_row_that_sounds_like_two_talkers_is_named(manifest, capsys):
+    both = np.concatenate([read_audio(EXAMPLES / name).samples for name in ("known.wav", "john-1.opus")])
+    write_wav(manifest.parent / "lost.wav", both)
+    assert np.isfinite(scored(manifest, ["lj-2 lost"]).scores).all()
+    assert "its parts come from different talkers" in capsys.readouterr().err

@@ -75,7 +75,7 @@ def music(n: int, rng: np.random.Generator) -> np.ndarray:
         timbre, lowest = _timbre(rng, rng.choice([1, 5, 20, 60])), 2 ** rng.uniform(5.8, 10)
         decay, vibrato, start = rng.choice([0, 2, 6]), rng.choice([0, 0, 0.015]), 0
         while start < length:
-            size = min(length - start, beat * rng.integers(1, 5))
+            size = min(length - start, beat * int(rng.integers(1, 5)))
             ramp = np.arange(size, dtype=np.float32)
             shape = np.exp(-decay / size * ramp) * np.minimum(1, np.minimum(ramp + 1, size - ramp) / 160)
             if start == 0 or rng.random() < 0.85:

@@ -15,25 +15,24 @@ from idiophone.features.quality import Quality
 from idiophone.systems.base import Pairs
 
 Scores = Mapping[str, np.ndarray]  # for each system, (n_trials, n_columns)
-CONDITION_RIDGE = 2e-3
+USUAL_SECONDS, USUAL_CONTRAST_DB = 5.0, 8.0  # products of conditions are taken about these
+MOST_USEFUL_SNR_DB = 40.0
+CONDITION_RIDGE = 1e-4
 WEIGHT_RIDGE = 3e-3
 
 
+def _numbers(quality: Quality) -> tuple[float, ...]:
+    snr_db = min(quality.snr_db, MOST_USEFUL_SNR_DB)
+    return quality.speech_seconds, snr_db, quality.contrast_db, quality.band == "narrow"
+
+
 def conditions(known: Sequence[Quality], questioned: Sequence[Quality], pairs: Pairs) -> np.ndarray:
-    """(n_trials, 5): the amount of speech and how unequal it is, the same for noise, and whether the bands differ."""
-    first, second = (
-        np.array([(each.speech_seconds, each.snr_db, each.band == "narrow") for each in side])[rows].T
-        for side, rows in zip((known, questioned), pairs, strict=True)
-    )
-    return np.column_stack(
-        [
-            -np.log(1 / first[0] + 1 / second[0]),
-            np.abs(np.log(first[0] / second[0])),
-            np.minimum(np.minimum(first[1], second[1]), 40),
-            np.abs(np.minimum(first[1], 40) - np.minimum(second[1], 40)),
-            first[2] != second[2],
-        ]
-    )
+    """(n_trials, n_conditions): how much speech the two sides have, how clean it is, and how they differ in that."""
+    first, second = (np.array([_numbers(each) for each in side]) for side in (known, questioned))
+    seconds, snrs, contrasts, narrow = np.stack([first[pairs[0]], second[pairs[1]]]).transpose(2, 0, 1)
+    amount, contrast = -np.log((1 / seconds).sum(axis=0) * USUAL_SECONDS), contrasts.min(axis=0) - USUAL_CONTRAST_DB
+    gaps = np.ptp([np.log(seconds), snrs, contrasts, narrow], axis=1)
+    return np.column_stack([amount, amount**2, snrs.min(axis=0), contrast, amount * contrast, *gaps])
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""What a recording's band, noise and clipping are."""
+"""What a recording's band, noise, echo and clipping are."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ from idiophone.features.spectrogram import BANK, Band
 _PEAKS_HZ = BANK.corners_hz()[1:-1]
 _TELEPHONE = ((_PEAKS_HZ > 300) & (_PEAKS_HZ < 3400)).astype(np.float32)
 _UPPER = ((_PEAKS_HZ > 4600) & (_PEAKS_HZ < 7000)).astype(np.float32)
+_OCTAVES = (np.digitize(_PEAKS_HZ, [400, 800, 1600, 3200])[:, None] == [1, 2, 3]).astype(np.float32)
 _DEEMPHASIS = (1 / np.abs(1 - BANK.preemphasis * np.exp(2j * np.pi * _PEAKS_HZ / BANK.rate)) ** 2).astype(np.float32)
 LOWEST_WIDE_RATE = 12_000
 WIDE_FROM_DB = -16.0
@@ -23,6 +24,7 @@ class Quality:
     band: Band  # "narrow" is telephone band, whatever the sample rate
     snr_db: float  # speech over the quietest tenth of the recording, in 300-3400 Hz; echo lowers it too
     clipped_share: float  # of the samples
+    contrast_db: float = 0.0  # how much the level varies within speech: echo and noise fill its dips
 
 
 def upper_band_db(energies: np.ndarray, speech_frames: np.ndarray) -> float:
@@ -42,7 +44,10 @@ def measure_quality(audio: Audio, energies: np.ndarray, speech_frames: np.ndarra
     # Digital silence is padding or a gate, and says nothing of the noise under the speech.
     floor = np.percentile(power[power >= 1e-8 * power.max()], 10)
     snr_db = min(10 * np.log10((power[speech_frames].mean() + 1) / (floor + 1)), MOST_SNR_DB)
-    return Quality(to_seconds(len(speech_frames)), "wide" if wide else "narrow", float(snr_db), _clipped(audio.samples))
+    levels = (energies @ _OCTAVES)[speech_frames]
+    contrast_db = (10 * np.log10(levels / (levels.mean(axis=0) + 1) + 1e-4)).std(axis=0).mean()
+    band: Band = "wide" if wide else "narrow"
+    return Quality(to_seconds(len(speech_frames)), band, float(snr_db), _clipped(audio.samples), float(contrast_db))
 
 
 def _clipped(samples: np.ndarray) -> float:

@@ -1,7 +1,7 @@
 """Scoring a list of trials."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, islice
 
 import numpy as np
@@ -21,6 +21,8 @@ from idiophone.model.folder import load_model
 from idiophone.model.lineup import Lineup
 from idiophone.model.model import Model
 from idiophone.model.voiceprint import Representations, Voiceprint, merge_voiceprints
+from idiophone.phones.analysis import Analysis
+from idiophone.systems.talkers import SeveralTalkers
 
 TEST_BATCH = 64
 MOST_PIECES_OF_A_FILE = 32  # decoded together
@@ -106,19 +108,26 @@ class _Reader:
     def _voiceprint(self, recording: Recording, audio: Audio | InputError, also_narrow: bool) -> Voiceprint:
         if isinstance(audio, InputError):
             raise audio
-        whole = self.model.voiceprint(self.model.analyse(audio, recording), self.system)
-        bands: list[Band] = [self.model.band_for([whole]), *(["narrow"] if also_narrow else [])]
-        ready = {band: whole.in_band(band) for band in bands}
+        analysis = self.model.analyse(audio, recording)
+        try:
+            whole = self.model.voiceprint(analysis, self.system)
+        except SeveralTalkers as doubt:
+            # A row states that it is one speaker's, and a reader who acts out a character must not lose their trials.
+            tell(f"{recording.id} is scored as one speaker, as the manifest has it, but check it: {doubt}")
+            whole = self._unchecked(analysis)
+        bands: list[Band] = [self.model.band_for([whole]), "narrow"]
+        ready = {band: whole.in_band(band) for band in (bands if also_narrow else bands[:1])}
 
         def in_band(band: Band) -> Representations:
             if band in ready:
                 return ready[band]
             # Only a wide-band enrolment that turns out to meet a telephone call is read twice.
-            return self.model.voiceprint(self.model.analyse(read_audio(recording), recording), self.system).in_band(
-                band
-            )
+            return self._unchecked(self.model.analyse(read_audio(recording), recording)).in_band(band)
 
         return Voiceprint(whole.name, whole.quality, in_band)
+
+    def _unchecked(self, analysis: Analysis) -> Voiceprint:
+        return self.model.voiceprint(replace(analysis, one_talker=True), self.system)
 
 
 def _score_tests(

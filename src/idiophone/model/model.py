@@ -82,7 +82,7 @@ class Model:
         if narrow and "narrow" not in self.bands:
             raise InputError(
                 f"{narrow[0]}: this is telephone-band audio, and {self.name} is calibrated for wide-band speech only; "
-                'train with "telephone" among the channels'
+                'train with "telephone" among the channels, or calibrate on telephone recordings'
             )
         return "narrow" if narrow or "wide" not in self.bands else "wide"
 

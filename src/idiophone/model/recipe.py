@@ -17,7 +17,7 @@ from idiophone.systems import system_class
 from idiophone.systems.base import System, SystemSettings
 from idiophone.systems.stand_in import SpeakerStandsIn
 
-DEFAULT_SYSTEMS = ("embedding", "gmm", "phone-only", "sequential")
+DEFAULT_SYSTEMS = ("embedding", "phone-embedding", "gmm", "phone-only", "sequential")
 Channel = Literal["microphone", "noise", "room", "telephone"]
 Aligner = Literal["phones", "transcript", "words"]
 
@@ -26,8 +26,8 @@ class Training(Settings, frozen=True):
     channels: tuple[Channel, ...] = ("room", "telephone", "microphone", "room", "noise", "telephone")  # taken in turn
     copies: Count = 7  # excerpts of a short session; a long one gives twice as many
     most_hours: Positive = 40.0  # of excerpts, which bounds time and memory
-    most_background_sessions: Count = 120  # whose excerpts are held in memory for the background models
-    n_cohort: Count = 240
+    most_background_sessions: Count = 240  # whose excerpts are held in memory for the background models
+    n_cohort: Count = 200
     most_calibration_speakers: Count = 60
     seed: int = 0
 

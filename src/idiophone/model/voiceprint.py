@@ -20,6 +20,10 @@ class Voiceprint:
     in_band: Callable[[Band], Representations]  # may do its work when called, since most trials need one band only
 
 
+def _levels(quality: Quality) -> tuple[float, ...]:
+    return quality.snr_db, quality.clipped_share, quality.contrast_db
+
+
 def merge_voiceprints(voiceprints: Sequence[Voiceprint]) -> Voiceprint:
     """One speaker's recordings as one, which is narrow-band if any of them is."""
     if len(voiceprints) == 1:
@@ -31,19 +35,19 @@ def merge_voiceprints(voiceprints: Sequence[Voiceprint]) -> Voiceprint:
 
     qualities = [each.quality for each in voiceprints]
     seconds = [each.speech_seconds for each in qualities]
-    snr_db, clipped = np.average([(each.snr_db, each.clipped_share) for each in qualities], axis=0, weights=seconds)
+    means = np.average([_levels(each) for each in qualities], axis=0, weights=seconds)
     band: Band = "narrow" if any(each.band == "narrow" for each in qualities) else "wide"
-    quality = Quality(sum(seconds), band, float(snr_db), float(clipped))
+    quality = Quality(sum(seconds), band, *means.tolist())
     return Voiceprint(", ".join(each.name for each in voiceprints), quality, in_band)
 
 
 def voiceprint_to_arrays(voiceprint: Voiceprint, bands: Iterable[Band]) -> Arrays:
     quality = voiceprint.quality
-    numbers = np.array([quality.speech_seconds, BANDS.index(quality.band), quality.snr_db, quality.clipped_share])
+    numbers = np.array([quality.speech_seconds, BANDS.index(quality.band), *_levels(quality)])
     return flatten({"quality": {"numbers": numbers}, **{band: flatten(voiceprint.in_band(band)) for band in bands}})
 
 
 def voiceprint_from_arrays(name: str, arrays: Arrays) -> Voiceprint:
     groups = grouped(arrays)
-    seconds, band, snr_db, clipped = groups["quality"]["numbers"].tolist()
-    return Voiceprint(name, Quality(seconds, BANDS[int(band)], snr_db, clipped), lambda band: grouped(groups[band]))
+    seconds, band, *levels = groups["quality"]["numbers"].tolist()
+    return Voiceprint(name, Quality(seconds, BANDS[int(band)], *levels), lambda band: grouped(groups[band]))

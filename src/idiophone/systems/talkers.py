@@ -4,12 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from idiophone.core.errors import InputError
 from idiophone.systems.cosine import unit_rows
 
 WINDOW_FRAMES = 150  # of speech
 FEWEST_WINDOWS = 3  # of each talker
 LEAST_SHARE = 0.12
 MOST_WINDOWS = 2000
+
+
+class SeveralTalkers(InputError):
+    """A recording's parts clearly come from different people."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from idiophone.training.excerpts import Session
 MOST_KNOWN = 1500
 MOST_TRIALS_OF_A_KIND = 60_000
 MATCHED_IMPORTANCE = 4.0  # or trials whose sides share a kind of channel would be a small minority
+AS_RECORDED_IMPORTANCE = 3.0  # these are the only trials with nothing simulated in them
 PROBE_BATCH = 64
 N_BOUND_DRAWS = 25
 
@@ -39,9 +40,7 @@ class TrialSet:
     pairs: Pairs  # both index the examples
     targets: np.ndarray  # (n_trials,) bool
     importance: np.ndarray  # (n_trials,)
-    session_pairs: (
-        np.ndarray
-    )  # (n_trials,) equal for trials that are drawn from the same two sessions, either way round
+    session_pairs: np.ndarray  # (n_trials,) equal for trials between the same two sessions, either way round
 
 
 def _codes(labels: Sequence[object]) -> np.ndarray:
@@ -62,6 +61,8 @@ def make_trials(examples: Sequence[Example], allowed: np.ndarray, rng: np.random
     known, questioned = np.divmod(np.sort(np.concatenate(kinds)), len(examples))
     targets, channels = same[known, questioned], _codes([each.channel for each in examples])
     importance = np.where(channels[known] == channels[questioned], MATCHED_IMPORTANCE, 1.0)
+    as_recorded = np.array([each.channel is None for each in examples])
+    importance[as_recorded[known] & as_recorded[questioned]] *= AS_RECORDED_IMPORTANCE
     # A speaker with many sessions has far more pairs of them, but is still one speaker.
     importance[targets] /= np.sqrt(np.bincount(speakers[known[targets]])[speakers[known[targets]]])
     first, second = np.sort([sessions[known], sessions[questioned]], axis=0)

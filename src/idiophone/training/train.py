@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from idiophone import __version__
 from idiophone.backend.fusion import Fusion
 from idiophone.backend.normalisation import NormalisedSystem, with_cohort
 from idiophone.core.arrays import Arrays, flatten, grouped
@@ -19,7 +20,7 @@ from idiophone.core.parallel import thread_map
 from idiophone.core.progress import tell, track
 from idiophone.features.spectrogram import BANDS, Band
 from idiophone.formats.text import located
-from idiophone.model.folder import FORMAT_VERSION, system_from_arrays, system_to_arrays
+from idiophone.model.folder import system_from_arrays, system_to_arrays
 from idiophone.model.model import BandModel, Model, Provenance, represent
 from idiophone.model.voiceprint import Voiceprint, voiceprint_from_arrays, voiceprint_to_arrays
 from idiophone.phones.analysis import Analysis
@@ -101,7 +102,7 @@ class _Work:
     def __init__(self, model: Model, fitting: Sequence[Session], cache: Cache) -> None:
         self.model, self.cache, self.sample = model, cache, fitting[: model.recipe.training.most_background_sessions]
         networks = [network.onnx for network in model.networks.values()]
-        self.key = digest(FORMAT_VERSION, model.recipe, model.inventory, *networks, *map(_session_key, self.sample))
+        self.key = digest(__version__, model.recipe, model.inventory, *networks, *map(_session_key, self.sample))
         self._held: dict[str, list[Excerpt]] = {}
 
     @cached_property

@@ -10,13 +10,12 @@ from typing import Literal, Self
 import numpy as np
 
 from idiophone.core.arrays import Arrays
-from idiophone.core.errors import InputError
 from idiophone.core.network import Network
 from idiophone.features.spectrogram import network_blocks
 from idiophone.phones.outside import timed_phones
 from idiophone.systems.base import Pairs, PairScorer, System, SystemSettings, stacked
 from idiophone.systems.cosine import needed_rows, unit_rows, whitening_of, within_speaker_deviations
-from idiophone.systems.talkers import Split, best_split
+from idiophone.systems.talkers import SeveralTalkers, Split, best_split
 from idiophone.units.view import View
 
 NETWORK = "voices"
@@ -25,10 +24,6 @@ STRIDE = 4  # frames for each of the network's vectors
 CONTEXT_FRAMES = 36  # all that it sees either side of one
 WHITENING_FLOOR = 0.003
 LEAST_LIKENESS = 0.33  # of the parts of one talker's recording
-
-
-class SeveralTalkers(InputError):
-    """A recording's parts clearly come from different people."""
 
 
 class EmbeddingSettings(SystemSettings, frozen=True):
@@ -104,7 +99,7 @@ class Embedding(System):
 
 
 def _of_unit_sum(parts: np.ndarray) -> np.ndarray:
-    return parts / np.float32(max(np.linalg.norm(parts.sum(axis=0)), 1e-20))
+    return parts / max(float(np.linalg.norm(parts.sum(axis=0))), 1e-20)
 
 
 def phone_means(amounts: np.ndarray, sums: np.ndarray) -> np.ndarray:

@@ -12,8 +12,8 @@ from idiophone.units.view import Units, View
 
 
 class GmmSettings(MixtureSettings, frozen=True):
-    front_end: FrontEnd = FrontEnd(n_cepstra=24, deltas=True)
-    n_components: Count = 192
+    front_end: FrontEnd = FrontEnd(n_cepstra=20, deltas=True)
+    n_components: Count = 256
 
 
 class Gmm(MixtureSystem):
