@@ -1,5 +1,6 @@
 """A round trip through a real speech or audio codec."""
 
+import io
 from dataclasses import dataclass
 
 import av
@@ -10,19 +11,20 @@ from idiophone.core.frames import SAMPLE_RATE
 
 @dataclass(frozen=True)
 class Codec:
-    name: str  # FFmpeg's encoder
+    name: str  # FFmpeg's encoder, or GSM
     rate: int
     bit_rates: tuple[int, ...]
     delay: int = 0  # in 16 kHz samples; what a bare decoder leaves in
 
 
+_GSM = Codec("GSM610", 8000, (13_200,))
 _OPUS_NARROW = Codec("libopus", 8000, (6000, 7000, 8000, 10_000, 12_000, 16_000))
 TELEPHONE_CODECS = (
-    _OPUS_NARROW,
+    _GSM,
+    _GSM,
     _OPUS_NARROW,
     _OPUS_NARROW,
     Codec("g726", 8000, (16_000, 24_000, 32_000)),
-    Codec("g726", 8000, (16_000, 24_000)),
     Codec("pcm_mulaw", 8000, (64_000,)),
     Codec("g723_1", 8000, (6300,), 120),
     Codec("libmp3lame", 8000, (8000, 16_000)),
@@ -39,6 +41,8 @@ _QUICK = {"libopus": {"compression_level": "0", "application": "voip"}, "aac": {
 
 def through_codec(samples: np.ndarray, codec: Codec, bit_rate: int) -> np.ndarray:
     """(n_samples,) at 16 kHz and within full scale, coded and decoded, in step with the input."""
+    if codec == _GSM:
+        return _through_gsm(samples)
     encoder = av.AudioCodecContext.create(codec.name, "w")
     decoder = av.AudioCodecContext.create(encoder.codec.canonical_name, "r")
     assert isinstance(encoder, av.AudioCodecContext) and isinstance(decoder, av.AudioCodecContext)
@@ -57,3 +61,14 @@ def through_codec(samples: np.ndarray, codec: Codec, bit_rate: int) -> np.ndarra
     frames = [frame for packet in encoder.encode(source) + encoder.encode(None) for frame in decoder.decode(packet)]
     parts = [part.to_ndarray()[0] for frame in [*frames, None] for part in resampler.resample(frame)]
     return np.concatenate(parts)[codec.delay : codec.delay + len(samples)]
+
+
+def _through_gsm(samples: np.ndarray) -> np.ndarray:
+    """PyAV decodes GSM but has no encoder for it."""
+    import soundfile
+    from scipy.signal import resample_poly
+
+    file = io.BytesIO()
+    soundfile.write(file, np.clip(resample_poly(samples, 1, 2), -1, 1), _GSM.rate, _GSM.name, format="WAV")
+    file.seek(0)
+    return resample_poly(soundfile.read(file, dtype="float32")[0], 2, 1)[: len(samples)]

@@ -20,6 +20,7 @@ from idiophone.training.excerpts import Session
 MOST_KNOWN = 1500
 MOST_TRIALS_OF_A_KIND = 60_000
 MATCHED_IMPORTANCE = 4.0  # or trials whose sides share a kind of channel would be a small minority
+SHARED_IMPORTANCE = 8.0  # which makes the very same channel a third of those
 AS_RECORDED_IMPORTANCE = 3.0  # these are the only trials with nothing simulated in them
 PROBE_BATCH = 64
 N_BOUND_DRAWS = 25
@@ -30,7 +31,7 @@ class Example:
     """An excerpt of a session, represented in one or both bands."""
 
     session: Session
-    channel: str | None  # the kind that it was sent through
+    channel: str | None  # the kind that it was sent through, then the number of a shared one
     bands: tuple[Band, ...]
     voiceprint: Voiceprint
 
@@ -59,8 +60,11 @@ def make_trials(examples: Sequence[Example], allowed: np.ndarray, rng: np.random
     same = speakers[:, None] == speakers
     kinds = [rng.permutation(np.flatnonzero(usable & kind))[:MOST_TRIALS_OF_A_KIND] for kind in (same, ~same)]
     known, questioned = np.divmod(np.sort(np.concatenate(kinds)), len(examples))
-    targets, channels = same[known, questioned], _codes([each.channel for each in examples])
-    importance = np.where(channels[known] == channels[questioned], MATCHED_IMPORTANCE, 1.0)
+    targets, labels = same[known, questioned], [str(each.channel).partition(" ") for each in examples]
+    channels, setups = _codes([label[0] for label in labels]), np.array([label[2] for label in labels])
+    matched = channels[known] == channels[questioned]
+    shared = matched & (setups[known] == setups[questioned]) & (setups[known] != "")
+    importance = np.where(matched, MATCHED_IMPORTANCE, 1.0) * np.where(shared, SHARED_IMPORTANCE, 1.0)
     as_recorded = np.array([each.channel is None for each in examples])
     importance[as_recorded[known] & as_recorded[questioned]] *= AS_RECORDED_IMPORTANCE
     # A speaker with many sessions has far more pairs of them, but is still one speaker.

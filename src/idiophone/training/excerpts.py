@@ -21,6 +21,7 @@ MOST_SESSION_SECONDS = 600.0  # later recordings of a longer session are not rea
 EXCERPT_SECONDS = (8.0, 25.0)
 LONG_SESSION_SECONDS = 40.0
 WHOLE_SECONDS, WHOLE_DEGRADED_SECONDS = 150.0, 60.0
+N_SHARED_SETUPS = 4  # of each kind of channel
 PIECE_SECONDS = (1.5, 3.0, 6.0, 12.0, 30.0)  # a calibration piece is drawn between each two
 
 
@@ -128,10 +129,18 @@ def training_excerpts(
 
 def calibration_excerpts(
     sound: Sound, model: Model, rng: np.random.Generator, voices: Sequence[np.ndarray]
-) -> Iterator[tuple[Channel | None, Analysis]]:
-    """The session as it is and through each kind of channel, whole and in pieces from short to long."""
+) -> Iterator[tuple[str | None, Analysis]]:
+    """The session as it is and through each kind of channel, whole and in pieces from short to long.
+
+    Half the time the channel is one of a few that other sessions get too, with a label such as "room 2". Two people in
+    one room, or on one line, sound more alike than they are, and the calibration must meet that.
+    """
     for channel in (None, *dict.fromkeys(model.recipe.training.channels)):
-        whole = sound.cut(WHOLE_DEGRADED_SECONDS if channel else WHOLE_SECONDS, rng).through(channel, rng, voices)
+        setup = int(rng.integers(2 * N_SHARED_SETUPS))
+        shared = channel is not None and setup < N_SHARED_SETUPS
+        label = f"{channel} {setup}" if shared else channel
+        whole = sound.cut(WHOLE_DEGRADED_SECONDS if channel else WHOLE_SECONDS, rng)
+        whole = whole.through(channel, np.random.default_rng(list(str(label).encode())) if shared else rng, voices)
         seconds = np.exp(rng.uniform(np.log(PIECE_SECONDS[:-1]), np.log(PIECE_SECONDS[1:])))
         for piece in [whole, *(whole.cut(each, rng) for each in seconds if each < whole.audio.seconds)]:
-            yield from ((channel, analysis) for analysis in piece.analysed(model))
+            yield from ((label, analysis) for analysis in piece.analysed(model))
