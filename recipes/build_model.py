@@ -13,13 +13,17 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
+from idiophone.augmentation.channels import CHANNELS, through_channel
 from idiophone.core.cache import Cache
 from idiophone.core.files import write_atomically
 from idiophone.core.network import Network
 from idiophone.core.parallel import n_threads
 from idiophone.core.recording import Recording
+from idiophone.features.spectrogram import BANDS, network_blocks, spectrogram
+from idiophone.formats.audio import read_audio
 from idiophone.formats.corpus import read_corpus
 from idiophone.jobs.train import untrained_model
 from idiophone.model.folder import BUILT_IN, save_model
@@ -29,6 +33,7 @@ from idiophone.networks.examples import phone_examples, speaker_examples
 from idiophone.networks.fitting import Schedule
 from idiophone.networks.labels import label_frames
 from idiophone.networks.phones import phone_loop, train_phone_network
+from idiophone.networks.quantising import quantise
 from idiophone.networks.voices import train_voice_network
 from idiophone.training.excerpts import sessions_of
 from idiophone.training.train import train_model
@@ -91,10 +96,19 @@ def build_voices(recordings: list[Recording], work: Path, bfloat16: bool) -> byt
 
 
 def build_systems(recordings: list[Recording], work: Path) -> Model:
-    """What `idiophone train` does, on the new networks."""
+    """What `idiophone train` does, on the new networks, which are then cut to 8 bits."""
     networks = {name: Network((work / f"{name}.onnx").read_bytes(), name) for name in ("phones", "voices")}
     model = untrained_model(read_recipe(), recordings, networks)
-    return train_model(model, sessions_of(recordings, CREDIT), Cache(work / "systems"), CREDIT)
+    model = train_model(model, sessions_of(recordings, CREDIT), Cache(work / "systems"), CREDIT)
+    return with_small_networks(model, recordings)
+
+
+def with_small_networks(model: Model, recordings: list[Recording]) -> Model:
+    rng, inputs = np.random.default_rng(0), []
+    for index, recording in enumerate(recordings[:: len(recordings) // 40 + 1]):
+        samples = through_channel(read_audio(recording).samples[:80_000], CHANNELS[index % len(CHANNELS)], rng)
+        inputs += [next(network_blocks(spectrogram(samples), band))[0] for band in BANDS]
+    return replace(model, networks={k: Network(quantise(v.onnx, inputs), k) for k, v in model.networks.items()})
 
 
 def main() -> None:
