@@ -34,7 +34,8 @@ def test_the_example_system_trains_and_scores(corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(systems, "system_kinds", lambda: ["vowels"])
     recipe = recipe_from({"training": {"channels": []}, "systems": {"vowels": {"n_components": 8}}})
     model = idiophone.train(corpus, tmp_path, recipe=recipe)
-    known, *others = (corpus.parent / f"{name}.wav" for name in ("cori1-1", "cori1-2", "lj1-2"))
+    first, *_, last = model.provenance.calibration_speakers  # the others are in the cohort
+    known, *others = (corpus.parent / f"{name}.wav" for name in (f"{first}-1", f"{first}-2", f"{last}-2"))
     same, different = (idiophone.compare(known, each, model=model).log10_lr for each in others)
     assert same > different
 

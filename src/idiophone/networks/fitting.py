@@ -85,7 +85,7 @@ def export(network: nn.Module, metadata: dict[str, str]) -> bytes:
     torch.onnx.export(
         network.eval(),
         (torch.zeros(1, 1, 100, BANK.n_channels),),
-        buffer,  # type: ignore[arg-type]
+        buffer,
         input_names=["input"],
         output_names=["output"],
         dynamic_axes={"input": {2: "frames"}, "output": {1: "steps"}},
