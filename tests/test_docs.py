@@ -31,7 +31,8 @@ def test_the_example_system_trains_and_scores(corpus, tmp_path, monkeypatch):
     module = types.ModuleType("vowels")
     exec(re.search(r"```py\n(.*?)```", (ROOT / "docs/architecture.md").read_text("utf-8"), re.DOTALL)[1], vars(module))
     monkeypatch.setitem(sys.modules, "idiophone.systems.kinds.vowels", module)
-    monkeypatch.setattr(systems, "system_kinds", lambda: ["vowels"])
+    kinds = [*systems.system_kinds(), "vowels"]
+    monkeypatch.setattr(systems, "system_kinds", lambda: kinds)
     recipe = recipe_from({"training": {"channels": []}, "systems": {"vowels": {"n_components": 8}}})
     model = idiophone.train(corpus, tmp_path, recipe=recipe)
     first, *_, last = model.provenance.calibration_speakers  # the others are in the cohort
