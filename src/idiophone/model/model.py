@@ -18,6 +18,7 @@ from idiophone.model.voiceprint import Representations, Voiceprint
 from idiophone.phones.analysis import Analysis, analyse
 from idiophone.phones.recogniser import Recogniser
 from idiophone.systems.base import System
+from idiophone.systems.talkers import SeveralTalkers
 from idiophone.units.view import View, labelled
 
 FUSED = ""  # the name of the fusion of all systems
@@ -92,8 +93,11 @@ class Model:
             raise InputError(f"{self.name} has no system called {system!r}: it has {', '.join(self.recipe.systems)}")
         return list(self.recipe.systems) if system is None else [system]
 
-    def voiceprint(self, analysis: Analysis, system: str | None = None) -> Voiceprint:
-        """A voiceprint that holds on to the analysis, and represents it in a band when first asked."""
+    def voiceprint(self, analysis: Analysis, system: str | None = None, doubts: list[str] | None = None) -> Voiceprint:
+        """A voiceprint that holds on to the analysis, and represents it in a band when first asked.
+
+        A recording that sounds like several talkers is refused, unless there is a list of `doubts` to note that in.
+        """
         view = cache(partial(View, analysis))
 
         def systems(band: Band) -> dict[str, System]:
@@ -102,7 +106,12 @@ class Model:
         voiceprint = Voiceprint(analysis.name, analysis.quality, cache(lambda b: represent(systems(b), view(b))))
         own_band = self.band_for([voiceprint])
         for each in systems(own_band).values():
-            each.check(view(own_band))
+            try:
+                each.check(view(own_band))
+            except SeveralTalkers as doubt:
+                if doubts is None:
+                    raise
+                doubts.append(str(doubt))
         return voiceprint
 
 
