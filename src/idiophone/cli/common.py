@@ -10,6 +10,9 @@ from idiophone.core.errors import InputError
 
 Output = Annotated[Path, Parameter(name=["--output", "-o"])]
 ModelFolder = Annotated[Path | None, Parameter(help="A model folder. Without it, the built-in English model is used.")]
+Scheduler = Annotated[
+    str | None, Parameter(help="The address of a Dask scheduler, whose workers then do the work over shared files.")
+]
 
 
 def refuse_overwriting(output: Path | None, inputs: Iterable[Path | None]) -> None:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from idiophone.cli.common import ModelFolder, Output, raise_failures, refuse_overwriting
+from idiophone.cli.common import ModelFolder, Output, Scheduler, raise_failures, refuse_overwriting
 
 
 def score(
@@ -14,6 +14,7 @@ def score(
     model: ModelFolder = None,
     system: str | None = None,
     enrolments: Path | None = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Score a list of trials, as calibrated natural-log likelihood ratios.
 
@@ -36,7 +37,9 @@ def score(
     from idiophone.jobs.score import score
 
     refuse_overwriting(output, [manifest, trials, enrolments])
-    result = score(manifest, trials, model=model, system=system, enrolments=enrolments)
+    result = score(
+        manifest, trials, model=model, system=system, enrolments=enrolments, scheduler=scheduler, scratch=output.parent
+    )
     if (n_missing := int(np.isnan(result.scores).sum())) < len(result.scores):
         write_scores(output, result.trials, result.scores)
     raise_failures(result.failures, 2, f"{n_missing} of {len(result.scores)} trials have no score")

@@ -8,6 +8,7 @@ from pathlib import Path
 import safetensors.numpy
 
 from idiophone.core.arrays import Arrays, arrays_to_bytes
+from idiophone.core.errors import InputError
 from idiophone.core.files import write_atomically
 
 
@@ -31,11 +32,24 @@ def file_stamp(path: Path | None) -> tuple[int, int] | None:
 class Cache:
     folder: Path
 
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{key[:32]}.safetensors"
+
     def get(self, key: str, compute: Callable[[], Arrays]) -> Arrays:
         """The arrays saved under `key`, a `digest`, which are computed and saved if they are not there."""
-        path = self.folder / f"{key[:32]}.safetensors"
-        if path.exists():
-            return safetensors.numpy.load(path.read_bytes())
+        if self._path(key).exists():
+            return self.read(key)
         arrays = compute()
-        write_atomically(path, arrays_to_bytes(arrays))
+        write_atomically(self._path(key), arrays_to_bytes(arrays))
         return arrays
+
+    def read(self, key: str, group: str = "") -> Arrays:
+        """What `get` has saved. With a `group`, as `flatten` names them, only that part of the file is read."""
+        try:
+            if not group:
+                return safetensors.numpy.load(self._path(key).read_bytes())
+            with safetensors.safe_open(self._path(key), "numpy") as file:
+                names, prefix = file.keys(), f"{group}/"
+                return {name.removeprefix(prefix): file.get_tensor(name) for name in names if name.startswith(prefix)}
+        except (OSError, safetensors.SafetensorError) as error:
+            raise InputError(f"{self._path(key)}: cannot be read; delete it and run again: {error}") from error

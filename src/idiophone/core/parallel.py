@@ -31,6 +31,12 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def keep_to_one_core() -> None:
+    """For a thread of someone else's pool, such as a Dask worker's: its maps and products start no more threads."""
+    _worker.busy = True
+    _blas().limit(limits=1, user_api="blas")
+
+
 def thread_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Yield `function(item)` in order, working only a few items ahead. A map inside a map runs in its caller."""
     if getattr(_worker, "busy", False):

@@ -1,6 +1,7 @@
 """The ways in which a caller may hand over a corpus."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from idiophone.core.files import PathLike
 from idiophone.core.recording import Recording
@@ -12,3 +13,7 @@ def read_recordings(corpus: PathLike | Sequence[Recording]) -> tuple[str, list[R
     if isinstance(corpus, Sequence) and not isinstance(corpus, str):
         return "the corpus", list(corpus)
     return str(corpus), read_corpus(corpus)
+
+
+def files_of(recordings: Iterable[Recording]) -> Iterator[Path]:
+    return (path for each in recordings for path in (each.path, each.alignment) if path is not None)
