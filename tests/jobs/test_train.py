@@ -9,6 +9,7 @@ from synthetic import EXAMPLES, RECIPE
 import idiophone
 from idiophone.formats.corpus import read_corpus, write_manifest
 from idiophone.model.folder import save_model
+from idiophone.training import examples
 from idiophone.training import train as stages
 
 KNOWN, OTHER = EXAMPLES / "known.wav", EXAMPLES / "cori-2.opus"
@@ -36,10 +37,19 @@ def test_an_interrupted_training_resumes_to_the_same_model(corpus, small_model, 
         patch.setattr(stages, "fit_fusions", interrupt)
         with pytest.raises(KeyboardInterrupt):
             idiophone.train(corpus, tmp_path / "model", recipe=recipe)
-    monkeypatch.setattr(stages, "read_session", None)  # nothing is left to read
+    monkeypatch.setattr(examples, "read_session", None)  # nothing is left to read
     resumed = idiophone.train(corpus, tmp_path / "model", recipe=recipe)
     assert resumed.digest == idiophone.load_model(small_model).digest
     assert {path.suffix for path in (tmp_path / "model").iterdir()} == {".json", ".onnx", ".safetensors"}
+
+
+def test_a_corpus_that_is_cut_short_is_reported(corpus, run, tmp_path):
+    (recipe := tmp_path / "recipe.toml").write_text("[training]\ncopies = 2\nchannels = ['noise']\nmost_hours = 0.075")
+    status, _, err = run("train", corpus, "-o", tmp_path / "model", "--recipe", recipe, "--system", "sequential")
+    assert status == 0
+    assert "8 of the 12 sessions" in err
+    assert "most_hours" in err
+    assert len(idiophone.load_model(tmp_path / "model").provenance.speakers) == 6
 
 
 def test_too_few_sessions_are_refused_with_the_counts(corpus, run, tmp_path):

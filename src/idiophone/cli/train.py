@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from idiophone.cli.common import Output
+from idiophone.cli.common import Output, Scheduler
 from idiophone.core.progress import tell
 
 NetworkSource = Annotated[
@@ -26,6 +26,7 @@ def train(
     recipe: Path | None = None,
     network: NetworkSource = None,
     toolkit: Toolkit = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Fit systems, fusion and calibration to your own speakers. An interrupted run goes on where it stopped.
 
@@ -42,5 +43,7 @@ def train(
     """
     from idiophone.jobs.train import train
 
-    model = train(manifest, output, systems=system or (), recipe=recipe, network=network, toolkit=toolkit)
+    model = train(
+        manifest, output, systems=system or (), recipe=recipe, network=network, toolkit=toolkit, scheduler=scheduler
+    )
     tell(f"Saved {', '.join(model.recipe.systems)} for the {' and '.join(model.bands)} band in {output}")

@@ -11,8 +11,9 @@ from idiophone.core.errors import InputError
 from idiophone.core.files import PathLike
 from idiophone.core.network import Network
 from idiophone.core.recording import Recording
+from idiophone.core.workers import open_workers
 from idiophone.formats.text import some
-from idiophone.jobs.corpora import read_recordings
+from idiophone.jobs.corpora import files_of, read_recordings
 from idiophone.jobs.pretrained import with_pretrained
 from idiophone.model.folder import check_destination, load_model, save_model
 from idiophone.model.model import Model
@@ -33,12 +34,14 @@ def train(
     network: PathLike | None = None,
     toolkit: str | None = None,
     networks: Mapping[str, Network] | None = None,
+    scheduler: str | None = None,
 ) -> Model:
     """Fit systems, fusion and calibration to a corpus, and save the model in the folder `output`.
 
     `systems` picks from the recipe's, or adds to them. `network` adds a pretrained speaker network: an ONNX file or
     a Hugging Face name, with its `toolkit` if the file does not tell. `networks` replace the built-in model's. A run
-    that was interrupted goes on from where it stopped.
+    that was interrupted goes on from where it stopped. `scheduler` is the address of a Dask scheduler, whose workers
+    then read and represent the speech.
     """
     name, recordings = read_recordings(corpus)
     chosen = recipe if isinstance(recipe, Recipe) else read_recipe(recipe, systems)
@@ -48,7 +51,9 @@ def train(
         chosen, pretrained = with_pretrained(chosen, network, toolkit)
         networks = {**(load_model().networks if networks is None else networks), NETWORK: pretrained}
     cache = Cache(Path(output) / WORK_FOLDER)
-    model = train_model(untrained_model(chosen, recordings, networks), sessions_of(recordings, name), cache, name)
+    untrained, sessions = untrained_model(chosen, recordings, networks), sessions_of(recordings, name)
+    with open_workers(scheduler, Path(output), files_of(recordings)) as workers:
+        model = train_model(untrained, sessions, cache, name, workers)
     save_model(model, output)
     with suppress(OSError):
         shutil.rmtree(cache.folder)

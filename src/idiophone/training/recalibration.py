@@ -1,6 +1,5 @@
 """Fitting a trained model to a user's population. `calibrate` does it once, and `validate` once for each fold."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -23,6 +22,7 @@ from idiophone.training.calibration import supported_bounds
 from idiophone.training.case_excerpts import Excerpt, Excerpter
 from idiophone.training.plan import Plan
 from idiophone.training.population_trials import PopulationTrials, population_trials
+from idiophone.training.splits import in_turn
 
 N_NETWORK_FOLDS = 5
 
@@ -57,12 +57,8 @@ def _new_network(model: Model) -> System:
 
 def _spread(excerpts: Sequence[Excerpt], most: int) -> list[Excerpt]:
     """A random few, with each speaker's nth before anyone's next."""
-    turns: Counter[str] = Counter()
-    ranked = []
-    for index in np.random.default_rng(0).permutation(len(excerpts)):
-        turns[excerpts[index].speaker] += 1
-        ranked.append((turns[excerpts[index].speaker], excerpts[index]))
-    return [excerpt for _, excerpt in sorted(ranked, key=lambda each: each[0])[:most]]
+    shuffled = [excerpts[index] for index in np.random.default_rng(0).permutation(len(excerpts))]
+    return in_turn(shuffled, lambda each: each.speaker)[:most]
 
 
 class BandFitter:

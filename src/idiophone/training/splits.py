@@ -1,8 +1,8 @@
 """Which speakers fit the systems, which calibrate them, and which make the cohort."""
 
 import json
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import chain, zip_longest
 from typing import TypeVar
 
@@ -28,6 +28,16 @@ def balanced_by_sex(items: Sequence[T], sexes: Sequence[str | None], rng: np.ran
     order = rng.permutation(len(items))
     queues = [[index for index in order if sexes[index] == sex] for sex in ("f", "m", None)]
     return [items[index] for index in chain(*zip_longest(*queues)) if index is not None]
+
+
+def in_turn(items: Iterable[T], owner: Callable[[T], Hashable], most: int | None = None) -> list[T]:
+    """Each owner's nth item before anyone's next, up to `most` of each. Within a turn they keep their order."""
+    taken: Counter[Hashable] = Counter()
+    turns: defaultdict[int, list[T]] = defaultdict(list)
+    for item in items:
+        taken[owner(item)] += 1
+        turns[taken[owner(item)]].append(item)
+    return list(chain.from_iterable(list(turns.values())[:most]))
 
 
 def calibration_speakers(sessions: Sequence[Session], heard: set[str], most: int, rng: np.random.Generator) -> set[str]:

@@ -1,0 +1,189 @@
+"""The stages of training that read audio. Each is a map over sessions, whose results stay on disk until used."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from idiophone import __version__
+from idiophone.core.arrays import Arrays, flatten, grouped
+from idiophone.core.cache import Cache, digest, file_stamp
+from idiophone.core.lazy import LazyList
+from idiophone.core.parallel import thread_map
+from idiophone.core.progress import tell
+from idiophone.core.workers import Shared, Workers
+from idiophone.features.quality import Quality
+from idiophone.features.spectrogram import BANDS, Band
+from idiophone.model.folder import system_from_arrays, system_to_arrays
+from idiophone.model.model import Model, represent
+from idiophone.model.sharing import share_model
+from idiophone.model.voiceprint import Voiceprint, voiceprint_from_arrays, voiceprint_to_arrays
+from idiophone.phones.analysis import Analysis
+from idiophone.systems.base import System
+from idiophone.training.calibration import Example
+from idiophone.training.excerpts import Session, calibration_excerpts, read_session, training_excerpts
+from idiophone.training.saved import analysis_from_arrays, analysis_to_arrays
+from idiophone.units.trajectories import fit_population
+from idiophone.units.view import View
+
+NARROWED_EVERY = 3  # one wide-band excerpt in this many is also seen in the narrow band
+N_BABBLE_VOICES = 16
+FEWEST_EXCERPTS = 6  # for a band to have models
+
+Systems = Mapping[Band, Mapping[str, System]]
+
+
+def _session_key(session: Session) -> str:
+    return digest(session, [(file_stamp(each.path), file_stamp(each.alignment)) for each in session.recordings])
+
+
+def _bands_of(index: int, own: Band) -> tuple[Band, ...]:
+    if own == "narrow":
+        return ("narrow",)
+    return BANDS if index % NARROWED_EVERY == 0 else ("wide",)
+
+
+@dataclass(frozen=True)
+class _Task:
+    session: Session
+    key: str
+    calibration: bool
+    in_sample: bool  # of the background models, for which its analyses are kept
+
+
+@dataclass(frozen=True)
+class _Maker:
+    """What a worker does with a session. An excerpt's label is its number and the channel that it went through."""
+
+    model: Shared[Model]
+    voices: Shared[list[np.ndarray]]
+    cache: Cache
+
+    def _drawn(self, task: _Task) -> Iterator[tuple[str, Analysis]]:
+        model, draw = self.model(), calibration_excerpts if task.calibration else training_excerpts
+        rng = task.session.rng(model.recipe.training.seed)
+        for index, (channel, analysis) in enumerate(draw(read_session(task.session, model), model, rng, self.voices())):
+            yield f"{index:03} {channel or ''}", analysis
+
+    def _kept(self, task: _Task) -> list[tuple[str, Analysis]]:
+        saved = self.cache.get(
+            digest(task.key, "analyses"),
+            lambda: flatten({label: analysis_to_arrays(analysis) for label, analysis in self._drawn(task)}),
+        )
+        inventory = self.model().inventory
+        return [(label, analysis_from_arrays(arrays, inventory)) for label, arrays in sorted(grouped(saved).items())]
+
+    def analyse(self, task: _Task) -> list[tuple[str, Band]]:
+        """Save the session's analyses, and return each one's label and band."""
+        return [(label, analysis.quality.band) for label, analysis in self._kept(task)]
+
+    def represent(self, systems: Shared[Systems], task: _Task) -> list[tuple[str, tuple[Band, ...], Quality]]:
+        """Save the session's voiceprints, and return each one's label, bands and quality."""
+
+        def compute() -> Arrays:
+            arrays, offset = {}, int(task.session.rng(0).integers(NARROWED_EVERY))
+            for index, (label, analysis) in enumerate(self._kept(task) if task.in_sample else self._drawn(task)):
+                bands = [band for band in _bands_of(index + offset, analysis.quality.band) if band in systems()]
+                found = {band: represent(systems()[band], View(analysis, band)) for band in bands}
+                voiceprint = Voiceprint(analysis.name, analysis.quality, found.__getitem__)
+                arrays[label] = voiceprint_to_arrays(voiceprint, bands)
+            return flatten(arrays)
+
+        return [
+            (label, tuple(b for b in BANDS if b in grouped(arrays)), voiceprint_from_arrays(label, arrays).quality)
+            for label, arrays in sorted(grouped(self.cache.get(task.key, compute)).items())
+        ]
+
+
+class _OnDisk(Mapping[str, Arrays]):
+    """An excerpt's representations in a band. Each system's is read whenever it is asked for."""
+
+    def __init__(self, cache: Cache, key: str, label: str, systems: Systems, band: Band) -> None:
+        self._cache, self._key, self._group, self._names = cache, key, f"{label}/{band}", systems[band].keys()
+
+    def __getitem__(self, name: str) -> Arrays:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._cache.read(self._key, f"{self._group}/{name}")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def _unpacked_voices(parts: Sequence[Arrays]) -> list[np.ndarray]:
+    return [parts[0][name] for name in sorted(parts[0])]
+
+
+def _unpacked_systems(model: Shared[Model], parts: Sequence[Arrays]) -> Systems:
+    recipe, networks, saved = model().recipe, model().networks, grouped(parts[0])
+    return {
+        band: {name: system_from_arrays(recipe, name, grouped(saved[band])[name], networks) for name in recipe.systems}
+        for band in BANDS
+        if band in saved
+    }
+
+
+class Workshop:
+    """Fits the background models to a `sample` of sessions, and then makes examples of any sessions with them."""
+
+    def __init__(self, model: Model, sample: Sequence[Session], cache: Cache, workers: Workers) -> None:
+        self._model, self._cache, self._workers = model, cache, workers
+        self._sample = {session: _session_key(session) for session in sample}
+        networks = [network.onnx for network in model.networks.values()]
+        self._key = digest(__version__, model.recipe, model.inventory, *networks, *self._sample.values())
+        voices = workers.share("voices", _unpacked_voices, [cache.get(digest(self._key, "voices"), self._cut_voices)])
+        self._maker = _Maker(share_model(workers, model), voices, cache)
+        saved = cache.get(self._key, self._train_backgrounds)
+        self._systems = workers.share("systems", partial(_unpacked_systems, self._maker.model), [saved])
+        self.systems = _unpacked_systems(lambda: model, [saved])
+        self.populations = grouped(grouped(saved).get("population", {}))  # each band's usual trajectories
+
+    def _cut_voices(self) -> Arrays:
+        rng, sessions = np.random.default_rng(0), list(self._sample)[:N_BABBLE_VOICES]
+        sounds = thread_map(lambda session: read_session(session, self._model), sessions)
+        return {f"{index:03}": sound.cut(10, rng).audio.samples.copy() for index, sound in enumerate(sounds)}
+
+    def _task(self, session: Session, calibration: bool = False) -> _Task:
+        key = digest(self._key, calibration, _session_key(session))
+        return _Task(session, key, calibration, not calibration and session in self._sample)
+
+    def _view(self, band: Band, place: tuple[str, str]) -> View:
+        return View(analysis_from_arrays(self._cache.read(*place), self._model.inventory), band)
+
+    def _train_backgrounds(self) -> Arrays:
+        tasks = [self._task(session) for session in self._sample]
+        excerpts = [
+            ((digest(task.key, "analyses"), label), own)
+            for found, task in zip(
+                self._workers.map(self._maker.analyse, tasks, "Analysing speech"), tasks, strict=True
+            )
+            for label, own in found
+        ]
+        trained = {}
+        for band in BANDS:
+            if sum(own == band for _, own in excerpts) >= FEWEST_EXCERPTS:
+                places = [place for index, (place, own) in enumerate(excerpts) if band in _bands_of(index, own)]
+                views = LazyList(partial(self._view, band), places)
+                trained[f"population/{band}"] = fit_population(views)
+                for name, choice in self._model.recipe.systems.items():
+                    system = choice.system_class.train(choice.settings, views, self._model.networks)
+                    trained[f"{band}/{name}"] = system_to_arrays(system)
+        return flatten(trained)
+
+    def examples(self, sessions: Sequence[Session], *, calibration: bool) -> Iterator[list[Example]]:
+        """Yield each session's examples, which hold no representations in memory."""
+        tasks = [self._task(session, calibration) for session in sessions]
+        description = "Making calibration excerpts" if calibration else "Making training excerpts"
+        made = self._workers.map(partial(self._maker.represent, self._systems), tasks, description)
+        for found, task in zip(made, tasks, strict=True):
+            if not found:
+                tell(f"{task.session.recordings[0].path}: too little speech, so session {task.session.key} is left out")
+            yield [self._example(task, *each) for each in found]
+
+    def _example(self, task: _Task, label: str, bands: tuple[Band, ...], quality: Quality) -> Example:
+        voiceprint = Voiceprint(task.session.key, quality, partial(_OnDisk, self._cache, task.key, label, self.systems))
+        return Example(task.session, label.partition(" ")[2] or None, bands, voiceprint)
