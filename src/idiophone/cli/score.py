@@ -15,6 +15,7 @@ def score(
     system: str | None = None,
     enrolments: Path | None = None,
     scheduler: Scheduler = None,
+    scratch: Path | None = None,
 ) -> None:
     """Score a list of trials, as calibrated natural-log likelihood ratios.
 
@@ -30,6 +31,9 @@ def score(
         Score with this system alone, instead of the fusion of them all.
     enrolments
         A list of models, each with its recordings.
+    scratch
+        A folder for statistics that a cluster shares or that do not fit in memory. Nothing stays in it. By default it
+        is the current folder with a scheduler, and the system's place for temporary files without.
     """
     import numpy as np
 
@@ -38,7 +42,7 @@ def score(
 
     refuse_overwriting(output, [manifest, trials, enrolments])
     result = score(
-        manifest, trials, model=model, system=system, enrolments=enrolments, scheduler=scheduler, scratch=output.parent
+        manifest, trials, model=model, system=system, enrolments=enrolments, scheduler=scheduler, scratch=scratch
     )
     if (n_missing := int(np.isnan(result.scores).sum())) < len(result.scores):
         write_scores(output, result.trials, result.scores)
