@@ -4,6 +4,7 @@ Each name is imported when it is first used, so that a program pays only for wha
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from idiophone.jobs.align import align
     from idiophone.jobs.calibrate import calibrate
     from idiophone.jobs.compare import compare
+    from idiophone.jobs.evaluate import evaluate
     from idiophone.jobs.experiment import experiment
     from idiophone.jobs.repeat import repeat
     from idiophone.jobs.score import score
@@ -31,6 +33,7 @@ _MODULES = {
     "align": "jobs.align",
     "calibrate": "jobs.calibrate",
     "compare": "jobs.compare",
+    "evaluate": "jobs.evaluate",
     "experiment": "jobs.experiment",
     "load_model": "model.folder",
     "make_trials": "jobs.trials",
@@ -48,6 +51,7 @@ __all__ = [
     "align",
     "calibrate",
     "compare",
+    "evaluate",
     "experiment",
     "load_model",
     "make_trials",
@@ -58,6 +62,9 @@ __all__ = [
     "validate",
 ]
 __version__ = "0.1.0"
+
+# ONNX Runtime reports to its maker from the moment that it is imported, which is too early for its own switch.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> Any:
