@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from idiophone.core.errors import InputError
 from idiophone.core.recording import Recording
-from idiophone.formats.corpus import read_corpus, write_manifest
+from idiophone.formats.corpus import read_corpus, unstated, write_manifest
 
 CLEAN = "id,path,speaker,sex,start,end,channel,role\n007,audio/a.wav,Zoë,f,1.5,3,2,known\nb,b c.wav,Bob,m,,,,\n"
 
@@ -101,6 +101,12 @@ def test_a_written_manifest_reads_back(tmp_path_factory, rows, extension):
 def test_a_formula_is_written_as_text(tmp_path):
     write_manifest([Recording("=SUM(A1)", tmp_path / "a.wav")], tmp_path / "list.csv")
     assert (tmp_path / "list.csv").read_text() == "id,path\n'=SUM(A1),a.wav\n"
+
+
+def test_what_a_corpus_leaves_unsaid_is_named():
+    rows = [Recording(name, Path(f"{name}.wav"), "ann") for name in "ab"]
+    assert [each.split()[1] for each in unstated(rows)] == ["sessions", "sexes"]
+    assert not unstated([replace(each, session="march", sex="f") for each in rows])
 
 
 def test_speaker_folders(tmp_path):

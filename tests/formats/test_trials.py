@@ -140,6 +140,13 @@ def test_bad_keys_and_scores(file, scores, key, cause):
         read_scored_trials(file(scores, "scores"), file(key, "key"))
 
 
+def test_files_given_in_the_wrong_order_are_named_for_what_they_are(file):
+    with pytest.raises(InputError, match="scores first"):
+        read_trials(file("a b 0.5\na c -1.5\n"))
+    with pytest.raises(InputError, match="is a manifest"):
+        read_trials(file("id\tpath\tspeaker\na\ta.wav\tann\n"))
+
+
 def test_harmless_differences_are_reported(file, capsys):
     scores, key = file("ann x 1\nann x 1\nann y 2\ncy z 3\n", "scores"), file(KEY)
     trials, values = read_scored_trials(scores, key, allow_missing=True)

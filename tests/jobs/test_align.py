@@ -6,6 +6,7 @@ from synthetic import EXAMPLES
 import idiophone
 from idiophone.core.alignment import ARPABET
 from idiophone.formats.audio import read_audio
+from idiophone.formats.textgrid import write_textgrid
 from idiophone.phones.recogniser import _without_music
 
 KNOWN = EXAMPLES / "known.wav"
@@ -34,6 +35,29 @@ def test_many_files_go_on_past_a_bad_one_and_ids_stay_inside_the_folder(run, tmp
     assert status == 2
     assert "lost.wav" in err
     assert sorted(path.name for path in (tmp_path / "grids").iterdir()) == ["..%2Fup.TextGrid", "john.TextGrid"]
+
+
+def test_ids_become_names_that_any_system_can_hold(run, tmp_path):
+    names = {
+        "ann/day 1/a": "ann/day 1/a",
+        "aux": "%61ux",
+        "nul.x/a:b": "%6Eul.x/a%3Ab",
+        "end./é": "end%2E/é",
+        "/r": "%2Fr",
+    }
+    rows = "".join(f"{name}\t{KNOWN}#end=2\n" for name in names)
+    (tmp_path / "all.tsv").write_text(f"id\tpath\n{rows}", "utf-8")
+    assert run("align", tmp_path / "all.tsv", "-o", tmp_path / "grids")[0] == 0
+    assert set(tmp_path.rglob("*.TextGrid")) == {tmp_path / "grids" / f"{each}.TextGrid" for each in names.values()}
+
+
+@pytest.mark.parametrize("output", ["", "known.TextGrid"])
+def test_only_an_earlier_alignment_is_replaced(run, tmp_path, output):
+    write_textgrid(tmp_path / "known.TextGrid", {"Suspect": [(0, 1, "notes")]}, 1)
+    status, _, err = run("align", f"{KNOWN}#end=2", "-o", tmp_path / output)
+    assert status == 2 and "overwrite" in err and "notes" in (tmp_path / "known.TextGrid").read_text()
+    write_textgrid(tmp_path / "known.TextGrid", {"phones": [(0, 1, "AA")]}, 1)
+    assert run("align", f"{KNOWN}#end=2", "-o", tmp_path / output)[0] == 0
 
 
 @pytest.mark.parametrize("name", ["phones.ctm", "known.TextGrid"])

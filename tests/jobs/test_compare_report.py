@@ -135,7 +135,7 @@ def test_only_an_earlier_result_is_replaced(made, tmp_path, run, option):
     for path in (shutil.copy(KNOWN, tmp_path), tmp_path / "mine.TextGrid", tmp_path):
         before = {each: each.read_bytes() for each in tmp_path.iterdir()}
         status, _, message = run("compare", option, path, KNOWN, QUESTIONED)
-        assert status == 2 and "left as it is" in message
+        assert status == 2 and ("is a folder" if path == tmp_path else "would overwrite") in message
         assert before == {each: each.read_bytes() for each in tmp_path.iterdir()}
     earlier = shutil.copy(made[0] / ("page.html" if option == "--report" else "evidence.TextGrid"), tmp_path)
     assert run("compare", option, earlier, KNOWN, OTHER)[0] == 0

@@ -15,9 +15,11 @@ from synthetic import EXAMPLES, write_wav
 import idiophone
 from idiophone.core.recording import Recording
 from idiophone.formats.audio import read_audio
+from idiophone.formats.selection import parse_recording
 from idiophone.jobs.repeat import repeat
 from idiophone.model.folder import BUILT_IN, save_model
-from idiophone.report.comparison_record import SourceRecord, read_page
+from idiophone.report.comparison_record import SourceRecord
+from idiophone.report.page_reading import read_page
 
 RECORD = re.compile(r'(?<=<pre id="record">).*?(?=</pre>)')
 PAGE = Path("out/page.html")
@@ -58,7 +60,7 @@ def other_model():
 
 
 def test_the_record_holds_hashes_versions_settings_and_spans():
-    record = read_page(PAGE).record
+    record = read_page(PAGE)[0]
     assert [Path(file.path).name for file in record.files] == ["call.wav", "q.m4a", "q.TextGrid"]
     assert all(file.sha256 == hashlib.sha256(Path(file.path).read_bytes()).hexdigest() for file in record.files)
     assert record.model.sha256 == hashlib.sha256((BUILT_IN / "model.json").read_bytes()).hexdigest()
@@ -73,6 +75,11 @@ def test_the_record_keeps_what_the_model_reads_of_a_recording_and_no_more(alignm
     given = Recording("a", Path("audio/q.m4a"), text="hello", columns={"channel_type": "gsm", "address": "here"})
     again = SourceRecord.of(read_audio(given), given, model).recording(given.path, None)
     assert (again.text, again.columns) == (text, {"channel_type": "gsm"})
+
+
+def test_a_recording_that_was_vouched_for_is_repeated_so():
+    model, given = idiophone.load_model(), parse_recording("audio/q.m4a#talkers=1")
+    assert read_audio(SourceRecord.of(read_audio(given), given, model).recording(given.path, None)).one_talker
 
 
 def test_an_untouched_case_matches_from_any_folder(run, tmp_path, monkeypatch):
@@ -189,7 +196,7 @@ def test_a_recorded_path_is_only_ever_a_plain_files_name(path, run):
         (lambda record: record["files"].pop(), "damaged"),
         (lambda record: record["known"][0].update(channel=0), "channel"),
         (lambda record: record["known"][0].update(spans=[[5, 1]]), "span"),
-        (lambda record: [record.pop(name) for name in ("known", "questioned", "result")], "not the page of a compar"),
+        (lambda record: [record.pop(name) for name in ("known", "questioned", "result")], "damaged"),
     ],
 )
 def test_a_bad_record_is_refused(change, cause):

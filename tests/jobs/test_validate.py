@@ -1,5 +1,7 @@
 import hashlib
 import json
+import re
+import shutil
 from dataclasses import replace
 
 import msgspec
@@ -9,7 +11,7 @@ from browser import HOSTILE, chromium, open_page  # noqa: F401
 from llreval.quick_eval import tarnon_2_eer_cllr_mincllr
 
 import idiophone
-from idiophone.formats.corpus import read_corpus
+from idiophone.formats.corpus import read_corpus, write_manifest
 from idiophone.jobs.validate import validate
 from idiophone.report.validation import hardest_speakers
 
@@ -76,12 +78,31 @@ def test_a_frozen_model_gives_the_ratios_of_compare(corpus):
     assert "more extreme ratios than these trials support" in " ".join(found.warnings)
 
 
-def test_the_command_prints_json_and_writes_the_page(corpus, run, tmp_path):
-    status, out, _ = run("validate", corpus, "--frozen", "--json", "--report", tmp_path / "page.html")
+def test_the_command_prints_json_and_writes_a_page_that_can_be_repeated(corpus, run, tmp_path):
+    manifest, page = shutil.copytree(corpus.parent, tmp_path / "here") / corpus.name, tmp_path / "page.html"
+    status, out, _ = run("validate", manifest, "--frozen", "--json", "--report", page)
     figures = json.loads(out)
     assert (status, figures["n_targets"], figures["n_nontargets"]) == (0, 12, (28 + 6) * 4)  # each pair once
-    assert figures["record"]["files"][0]["path"] == str(corpus)
-    assert "Tippett" in (tmp_path / "page.html").read_text("utf-8")
+    assert figures["record"]["files"][0]["path"] == str(manifest)
+    assert "Tippett" in page.read_text("utf-8")
+
+    moved = manifest.parent.rename(tmp_path / "there")
+    assert "--search" in run("repeat", page)[2]
+    status, out, _ = run("repeat", page, "--search", moved)
+    assert status == 0 and out.startswith("Matches: Cllr") and "was found at" in out
+
+    rows = [each for each in read_corpus(moved / corpus.name) if each.sex == "f"]
+    write_manifest(rows, moved / corpus.name)
+    page.write_text(re.sub(r'(?<=id="value-cllr">)[^<]+', "9.999", page.read_text("utf-8")), "utf-8")
+    differences = " ".join(idiophone.repeat(page, search=moved).differences)
+    for expected in ("shows '9.999'", "corpus.tsv is not a recorded", "john0-1.wav", "trials was 12, and is 8"):
+        assert expected in differences
+
+
+def test_a_population_from_python_cannot_be_found_again(result, tmp_path):
+    result.write_report(tmp_path / "page.html")
+    with pytest.raises(idiophone.InputError, match="list in Python"):
+        idiophone.repeat(tmp_path / "page.html", model=idiophone.load_model())
 
 
 def test_the_page_never_replaces_an_input(corpus, run):
@@ -89,6 +110,11 @@ def test_the_page_never_replaces_an_input(corpus, run):
         status, _, err = run("validate", corpus, "--report", path)
         assert status == 2
         assert "overwrite" in err
+
+
+def test_a_page_is_not_saved_as_a_pdf(corpus, run, tmp_path):
+    status, _, err = run("validate", corpus, "--report", tmp_path / "validation.pdf")
+    assert status == 2 and ".html" in err
 
 
 def test_a_frozen_model_takes_no_network(corpus, run):

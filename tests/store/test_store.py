@@ -100,7 +100,7 @@ def test_a_result_is_true_only_if_accepted(folder, clips):
 
 @pytest.mark.parametrize("command", [("verify", "lj"), ("identify",)])
 def test_a_rate_that_the_model_cannot_support_is_refused(run, folder, command):
-    status, out, err = run(*command, EXAMPLES / "questioned.m4a", "--store", folder, "--false-accept-rate", "1e-4")
+    status, out, err = run(*command, EXAMPLES / "questioned.m4a", "--store", folder, "--false-accept-rate", "0.01%")
     assert (status, out) == (2, "")
     assert "1 in 316" in err
 

@@ -53,7 +53,8 @@ def align(
         recordings = [replace(recordings[0], text=read_text(transcript))]
     elif transcripts:
         recordings = [_with_text_beside(each) for each in recordings]
-    refuse_overwriting(output, [transcript, *(each.alignment for each in recordings)])
+    if not output.is_dir():
+        refuse_overwriting(output, [transcript, *(each.alignment for each in recordings)])
     failures = align_all(recordings, output, model=model, transcripts=transcripts or bool(transcript), words=words)
     raise_failures(failures, len(recordings), "they have no alignment")
 

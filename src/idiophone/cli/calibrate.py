@@ -39,7 +39,8 @@ def calibrate(
     from idiophone.jobs.calibrate import calibrate
     from idiophone.model.explanation import LN_10
     from idiophone.model.model import FUSED
-    from idiophone.report.validation import BAND_NAMES, span
+    from idiophone.report.comparison import BAND_NAMES
+    from idiophone.report.validation import span
 
     calibrated = calibrate(
         manifest,

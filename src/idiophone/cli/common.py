@@ -7,6 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from idiophone.core.errors import InputError
+from idiophone.core.files import check_writable
 
 Output = Annotated[Path, Parameter(name=["--output", "-o"])]
 ModelFolder = Annotated[Path | None, Parameter(help="A model folder. Without it, the built-in English model is used.")]
@@ -16,11 +17,11 @@ Scheduler = Annotated[
 
 
 def refuse_overwriting(output: Path | None, inputs: Iterable[Path | None]) -> None:
-    if (
-        output is not None
-        and output.is_file()
-        and any(each and each.exists() and output.samefile(each) for each in inputs)
-    ):
+    """Check before the work that a file can be written, and that it is none of the inputs."""
+    if output is None:
+        return
+    check_writable(output)
+    if output.is_file() and any(each and each.exists() and output.samefile(each) for each in inputs):
         raise InputError(f"{output}: the result would overwrite a file that it is made from")
 
 

@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+from idiophone.cli.common import refuse_overwriting
+from idiophone.core.progress import tell
+
 
 def evaluate(
     scores: Path,
@@ -35,22 +38,13 @@ def evaluate(
     target_prior
         The share of same-speaker trials that the detection costs assume.
     """
-    # Imported here so that the other commands start without them.
-    from idiophone.core.errors import InputError
-    from idiophone.core.progress import tell
-    from idiophone.formats.trials import read_scored_trials
-    from idiophone.measures.detection import Costs, measure
-    from idiophone.report.evaluation import calibration_warning, measures_json, measures_text, write_evaluation
+    from idiophone.jobs.evaluate import evaluate
+    from idiophone.measures.detection import Costs
+    from idiophone.report.evaluation import calibration_warning, measures_json, measures_text
 
+    refuse_overwriting(report, [scores, key])
     costs = Costs(miss_cost, false_accept_cost, target_prior)
-    if report is not None and report.resolve() in (scores.resolve(), key.resolve()):
-        raise InputError(f"{report}: the report would overwrite a file that it is made from")
-    trials, values = read_scored_trials(scores, key, allow_missing=allow_missing)
-    targets = trials.targets
-    assert targets is not None  # a key without labels has been refused
-    measures = measure(values, targets, costs=costs)
-    if report is not None:
-        write_evaluation(report, measures, values, targets, scores_name=scores.name, key_name=key.name)
+    measures = evaluate(scores, key, report=report, allow_missing=allow_missing, costs=costs)
     print(measures_json(measures) if json else measures_text(measures))
     if warning := calibration_warning(measures):
         tell(warning)

@@ -6,15 +6,15 @@ from pathlib import Path
 DOES_NOT_MATCH = 1
 
 
-def repeat(page: Path, /, *, search: tuple[Path, ...] = (), model: Path | None = None, json: bool = False) -> None:
-    """Repeat the comparison in a page from `compare --report`, and say whether it matches. If not, exit with 1.
+def repeat(page: Path, /, *, search: tuple[str, ...] = (), model: Path | None = None, json: bool = False) -> None:
+    """Repeat the work in a page from `compare` or `validate`, and say whether it matches. If not, exit with 1.
 
     Parameters
     ----------
     page
         The page.
     search
-        A folder in which to look for recordings or a model that have moved or been renamed. It may be given again.
+        A folder in which to look for files or a model that have moved or been renamed. It may be given again.
     model
         A model folder. Without it, the model that the page records is looked for.
     json

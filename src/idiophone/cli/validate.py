@@ -35,7 +35,7 @@ def validate(
         Fit nothing, and test the model as it is.
     """
     from idiophone.jobs.validate import validate
-    from idiophone.report.validation import check_page_destination
+    from idiophone.report.page import check_page_destination
 
     if report is not None:
         check_page_destination(report)

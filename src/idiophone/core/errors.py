@@ -14,5 +14,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise InputError(
-            f'this needs {module}, from the "{extra}" extra: run pip install ".[{extra}]" in the idiophone folder'
+            f'this needs {module} ({error}), from the "{extra}" extra: run pip install "idiophone[{extra}]"'
         ) from error

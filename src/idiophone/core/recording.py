@@ -41,3 +41,8 @@ class Audio:
     @property
     def seconds(self) -> float:
         return len(self.samples) / SAMPLE_RATE
+
+    @property
+    def end_seconds(self) -> float:
+        """Where in the file the last sample lies."""
+        return self.seconds + sum(start for start, _ in self.spans) - sum(end for _, end in self.spans[:-1])

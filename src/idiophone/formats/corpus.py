@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from idiophone.core.errors import InputError
@@ -13,7 +13,7 @@ from idiophone.formats.kaldi import read_kaldi_folder
 from idiophone.formats.manifest import read_manifest, write_manifest
 from idiophone.formats.text import numbered_lines, read_text
 
-__all__ = ["AUDIO_SUFFIXES", "read_corpus", "write_manifest"]
+__all__ = ["AUDIO_SUFFIXES", "read_corpus", "unstated", "write_manifest"]
 
 AUDIO_SUFFIXES = frozenset(
     ".3gp .3gpp .aac .aif .aifc .aiff .amr .au .avi .awb .caf .flac .gsm .m4a .m4b .mka .mkv .mov .mp2 .mp3 .mp4 .nist "  # noqa: SIM905
@@ -91,3 +91,22 @@ def _read_speaker_folders(root: Path, files: list[Path]) -> list[Recording]:
         )
         for name in names
     ]
+
+
+def unstated(recordings: Sequence[Recording]) -> list[str]:
+    """Sentences on what trials among these recordings must assume, because the corpus does not say."""
+    sentences = []
+    files = {each.path for each in recordings}
+    # Folders and Kaldi name a session after its file if they have nothing else.
+    unnamed = all(each.session in (None, each.id, each.path.stem) for each in recordings)
+    if unnamed and len(files) > len({each.speaker for each in recordings}):
+        sentences.append(
+            "No sessions are named, so each file is taken as another occasion. If one occasion made several files, "
+            "same-speaker trials are too easy: list them in a manifest with a session column."
+        )
+    if not any(each.sex for each in recordings):
+        sentences.append(
+            "No sexes are given, so different-speaker trials may cross them, which makes those too easy: list the "
+            "recordings in a manifest with a sex column."
+        )
+    return sentences

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from idiophone.core.errors import InputError
-from idiophone.core.files import PathLike, write_atomically
+from idiophone.core.files import PathLike, check_writable, write_atomically
 from idiophone.formats.text import NUMBER, located, parse_seconds, quoted, read_text
 
 Interval = tuple[float, float, str]  # start and end in seconds, and a label
@@ -95,6 +97,16 @@ def split_tier_name(name: str) -> tuple[str, str]:
     phones, words = r"phones?|phonemes?|phon|segments?|mau", r"words?|ort|ort-mau"
     parts = re.fullmatch(rf"(?:(.*?)[ _:-]{{1,3}})??(?:({phones})|{words})", name.strip(), re.IGNORECASE)
     return (parts[1] or "", "phones" if parts[2] else "words") if parts else (name.strip(), "")
+
+
+def check_textgrid_destination(path: PathLike, tier_names: Sequence[str]) -> None:
+    """Only an earlier result with these tiers, after any of words, may be replaced: never someone's own annotation."""
+    check_writable(path)
+    if Path(path).is_file() and Path(path).stat().st_size:
+        with suppress(InputError):
+            if [tier.name for tier in read_textgrid(path)] in ([*tier_names], ["words", *tier_names]):
+                return
+        raise InputError(f"{path}: the result would overwrite a file that is not an earlier one; choose another name")
 
 
 def write_textgrid(path: PathLike, tiers: Mapping[str, Sequence[Interval]], seconds: float) -> None:

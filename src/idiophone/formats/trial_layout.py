@@ -61,6 +61,8 @@ def find_layout(text: str, value: Value) -> Layout:
         raise InputError("holds no trials")
     if layout := _from_header(lines, value):
         return layout
+    if any(len(find_columns(split_line(data[0], each), {"id": (), "path": ()})) == 2 for each in SEPARATORS):
+        raise InputError("is a manifest, where a list of trials should be; `score` takes the manifest first")
     candidates = []
     for separator in SEPARATORS:
         rows = [split_line(line, separator) for line in data]

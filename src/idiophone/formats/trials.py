@@ -82,7 +82,7 @@ def read_scored_trials(
     if missing.any():
         message = f"{scores_path}: has no score for {_name_pairs(key, missing)}, of the {len(key):,} in {key_path}"
         if not allow_missing or missing.all():
-            raise InputError(message)
+            raise InputError(message + ("" if missing.all() else "; --allow-missing leaves them out"))
         tell(message)
         key, places = key.select(~missing), places[~missing]
         _check_both_classes(np.asarray(key.targets), f"{key_path}, less the trials with no score")
@@ -180,6 +180,8 @@ def _with_side(table: pl.DataFrame, path: PathLike) -> pl.Series:
 def _parse_labels(table: pl.DataFrame, path: PathLike) -> np.ndarray:
     labels = table["label"].str.to_lowercase().replace_strict(LABELS, default=None)
     problem = "is not a label; write target or nontarget, tgt or imp, 1 or 0, true or false"
+    if labels.is_null().all() and not table["label"].cast(float, strict=False).has_nulls():
+        problem = "is not a label, and this looks like a score file; `evaluate` takes the scores first, then the key"
     refuse(table, labels.is_null(), "label", problem, path)
     return labels.to_numpy()
 

@@ -1,9 +1,11 @@
 """Finding the phones in recordings."""
 
+import os
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote
 
 from idiophone.core.alignment import Alignment
 from idiophone.core.errors import InputError, import_extra
@@ -13,14 +15,16 @@ from idiophone.core.progress import tell, track
 from idiophone.core.recording import Audio, Recording
 from idiophone.features.spectrogram import spectrogram
 from idiophone.formats.ctm import write_ctm
+from idiophone.formats.selection import exists
 from idiophone.formats.text import some
-from idiophone.formats.textgrid import write_textgrid
+from idiophone.formats.textgrid import Interval, check_textgrid_destination, write_textgrid
 from idiophone.jobs.sources import Source, read_source
 from idiophone.model.folder import load_model
 from idiophone.model.model import Model
 from idiophone.phones.outside import timed_phones, timed_words
 
-Interval = tuple[float, float, str]
+# What Windows forbids, a last dot or space that it would drop, and the first letter of a device's name.
+_UNSAFE = re.compile(r'[%/\\:*?"<>|\x00-\x1f]|[. ]$|^(?=(?:con|prn|aux|nul|com\d|lpt\d) *(?:\.|$)).', re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +60,8 @@ def align(
         alignment, notes = phones if isinstance(phones, Alignment) else phones.align(spectrogram(audio.samples)), ()
     if not len(alignment.phones):
         raise InputError(f"{audio.name}: too little speech: found none in {audio.seconds:.1f} s of sound")
-    last_start = audio.spans[-1][0] if audio.spans else 0.0
-    seconds = last_start + audio.seconds - sum(end - start for start, end in audio.spans[:-1])
     timed = timed_phones(alignment, audio.spans), timed_words(alignment, audio.spans)
-    return AlignedPhones(*timed, seconds, alignment, notes)
+    return AlignedPhones(*timed, audio.end_seconds, alignment, notes)
 
 
 def _by_words(audio: Audio, text: str | None) -> tuple[Alignment, tuple[str, ...]]:
@@ -93,14 +95,11 @@ def align_all(
     if transcripts or words:
         import_extra("pocketsphinx", "sphinx")  # or its absence would be every recording's failure
     loaded, output = load_model(model), Path(output)
-    suffix, ids = output.suffix.lower(), [each.id for each in recordings]
-    if suffix == ".textgrid" and len(recordings) > 1:
-        raise InputError(f"{output}: a TextGrid holds one recording; for {len(ids)}, name a folder or a .ctm file")
-    if len({each.casefold() for each in ids}) < len(ids):
-        twins = {each for each in ids if sum(each.casefold() == other.casefold() for other in ids) > 1}
-        raise InputError(
-            f"several recordings share a name, so give each its own id in a manifest: {some(sorted(twins))}"
-        )
+    ids, is_ctm = [each.id for each in recordings], output.suffix.lower() == ".ctm"
+    uses = Counter(each.casefold() for each in ids)
+    if twins := sorted({each for each in ids if uses[each.casefold()] > 1}):
+        raise InputError(f"several recordings share a name, so give each its own id in a manifest: {some(twins)}")
+    textgrids = {} if is_ctm else _textgrid_paths(output, recordings)
     rows, failures = {}, {}
 
     def attempt(recording: Recording) -> AlignedPhones | InputError:
@@ -116,15 +115,34 @@ def align_all(
             continue
         for note in found.notes:
             tell(f"{name}: {note}")
-        if suffix == ".ctm":
+        if is_ctm:
             rows[name] = found.phones
         else:
-            found.write_textgrid(output if suffix == ".textgrid" else output / f"{_file_name(name)}.TextGrid")
+            found.write_textgrid(textgrids[name])
     if rows:
         write_ctm(output, rows)
     return failures
 
 
-def _file_name(name: str) -> str:
-    """`name`, with whatever a path would misread written as in a URL."""
-    return "".join(quote(each, safe="") if each in '%/\\:*?"<>|' or each < " " else each for each in name)
+def _textgrid_paths(output: Path, recordings: Sequence[Recording]) -> dict[str, Path]:
+    """Where each id's TextGrid goes. None may replace an alignment that is being read, or other annotation."""
+    if output.suffix.lower() != ".textgrid":
+        paths = {each.id: output / f"{_relative_name(each.id)}.TextGrid" for each in recordings}
+    elif len(recordings) == 1:
+        paths = {recordings[0].id: output}
+    else:
+        raise InputError(f"{output}: a TextGrid holds one recording; for several, name a folder or a .ctm file")
+    inputs = {os.path.realpath(each.alignment) for each in recordings if each.alignment}
+    for path in filter(exists, paths.values()):
+        if os.path.realpath(path) in inputs:
+            raise InputError(f"{path}: the result would overwrite a file that it is made from")
+        check_textgrid_destination(path, ["phones"])
+    return paths
+
+
+def _relative_name(name: str) -> str:
+    """An id as a path that stays inside its folder on any system. Whatever would be misread is written as in a URL."""
+    parts = name.split("/")
+    if not all(part.strip(". ") for part in parts):
+        parts = [name]
+    return "/".join(_UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", part) for part in parts)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from idiophone.core.errors import InputError
 from idiophone.core.files import PathLike
@@ -10,7 +9,7 @@ from idiophone.core.parallel import thread_map
 from idiophone.core.progress import track
 from idiophone.core.recording import Recording
 from idiophone.formats.selection import parse_recording
-from idiophone.formats.textgrid import read_textgrid, write_textgrid
+from idiophone.formats.textgrid import check_textgrid_destination, write_textgrid
 from idiophone.jobs.sources import read_source
 from idiophone.jobs.weighing import NamedSource, weigh
 from idiophone.model.model import Model
@@ -21,6 +20,7 @@ from idiophone.report.clips import cut_clips
 from idiophone.report.comparison import Comparison
 from idiophone.report.comparison_page import Exhibit, write_comparison
 from idiophone.report.comparison_record import SourceRecord, record_comparison
+from idiophone.report.page import check_page_destination
 from idiophone.units.view import View
 
 TIERS = ("phones", "evidence", "phone part")
@@ -41,9 +41,8 @@ def compare_and_write(
         sound, recording = read_source(source[0], rate, source[1])
         analysis = model.analyse(sound, recording)
         tokens, clips = timed_phones(analysis.alignment, sound.spans), cut_clips(sound.samples, analysis)
-        skipped = sum(start for start, _ in sound.spans) - sum(end for _, end in sound.spans[:-1])
         exhibit = Exhibit(SourceRecord.of(sound, recording, model), analysis, tokens, clips)
-        return exhibit, model.voiceprint(analysis), skipped + sound.seconds
+        return exhibit, model.voiceprint(analysis), sound.end_seconds
 
     exhibits, voiceprints, ends = zip(*track(thread_map(examine, sources), "Analysing", len(sources)), strict=True)
     found = weigh(model, voiceprints)
@@ -74,25 +73,10 @@ def _check_destinations(report: PathLike | None, textgrid: PathLike | None, sour
         raise InputError(f"{report}: the page and the TextGrid need different names")
     recordings = [parse_recording(each) for each, _ in sources if isinstance(each, str | os.PathLike | Recording)]
     inputs = {os.path.realpath(path) for each in recordings for path in (each.path, each.alignment) if path}
-    for path, kind, is_result in ((report, "a page", _is_page), (textgrid, "a TextGrid of evidence", _is_evidence)):
-        if path is None or not os.path.exists(path):  # noqa: PTH110 - Path.exists can raise
-            continue
-        if os.path.realpath(path) in inputs:
+    for path in (report, textgrid):
+        if path is not None and os.path.realpath(path) in inputs:
             raise InputError(f"{path}: the result would overwrite a file that it is made from")
-        if not Path(path).is_file() or (Path(path).stat().st_size and not is_result(Path(path))):
-            raise InputError(f"{path}: exists and is not {kind}, so it is left as it is; choose another name")
-
-
-def _is_page(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return path.suffix.lower() in (".html", ".htm") or file.read(15).lower() == b"<!doctype html>"
-    except OSError:
-        return False
-
-
-def _is_evidence(path: Path) -> bool:
-    try:
-        return tuple(tier.name for tier in read_textgrid(path)) in (TIERS, ("words", *TIERS))
-    except InputError:
-        return False
+    if report is not None:
+        check_page_destination(report)
+    if textgrid is not None:
+        check_textgrid_destination(textgrid, TIERS)

@@ -132,7 +132,8 @@ class Store:
         return found[1]
 
     def _unknown(self, name: str) -> InputError:
-        return InputError(f"{self._folder.path}: nobody is enrolled as {quoted(name)}")
+        hint = "capitals count, and `speakers` lists the names"
+        return InputError(f"{self._folder.path}: nobody is enrolled as {quoted(name)}; {hint}")
 
 
 def _hashed_voiceprint(model: Model, source: Source, rate: float | None) -> tuple[str, Voiceprint]:

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from idiophone.core.errors import InputError
 from idiophone.core.files import PathLike
+from idiophone.core.progress import tell
 from idiophone.core.recording import Recording
 from idiophone.experiments import lists
+from idiophone.formats.corpus import unstated
 from idiophone.formats.manifest import write_manifest
 from idiophone.formats.table import write_table
 from idiophone.formats.trials import Trials, write_trials
@@ -64,6 +66,8 @@ def make_trials(
     if not 0 <= background < 1:
         raise InputError(f"the background's share of the speakers must be from 0 to under 1, not {background}")
     name, recordings = read_recordings(corpus)
+    for sentence in unstated(recordings):
+        tell(f"{name}: {sentence}")
     kept_out = lists.choose_background(recordings, background, name, seed)
     evaluation = [each for each in recordings if each.speaker not in kept_out]
     splits = lists.make_splits(evaluation, n_splits, name, seed) if n_splits else {}

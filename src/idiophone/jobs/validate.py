@@ -1,9 +1,11 @@
 """Measuring how well a model, or its calibration to a population, serves on that population."""
 
 import hashlib
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from idiophone.core.errors import InputError
@@ -13,14 +15,15 @@ from idiophone.core.recording import Recording
 from idiophone.formats.text import located
 from idiophone.jobs.calibrate import planned
 from idiophone.jobs.corpora import read_recordings
-from idiophone.measures.detection import measure
-from idiophone.measures.intervals import intervals
+from idiophone.measures.detection import Measures, measure
+from idiophone.measures.intervals import Interval, intervals
 from idiophone.model.explanation import LN_10
 from idiophone.model.folder import load_model
 from idiophone.model.model import Model
 from idiophone.report.plan import describe, familiar_speakers, familiar_warning
-from idiophone.report.record import make_record
+from idiophone.report.record import FileRecord, make_record
 from idiophone.report.validation import BandBounds, Validation, hardest_speakers
+from idiophone.report.validation_record import FIGURES, Figure, ValidationRecord, ValidationSettings
 from idiophone.systems.kinds.network import KIND, NETWORK
 from idiophone.training.calibration import supported_bounds
 from idiophone.training.case_excerpts import SIMULATED_WHOLE_SECONDS
@@ -52,7 +55,7 @@ def validate(
     start, plan = planned(name, recordings, loaded, request, network, toolkit)
     if familiar := familiar_speakers(loaded, plan.speakers):
         tell(familiar_warning(loaded.name, familiar))
-    record = make_record(loaded, _files(name, recordings), _settings(start, request))
+    general = make_record(loaded, _files(name, recordings), _settings(start, request))
     with located(name):
         parts = [held_out_ratios(fitter) for fitter in prepared(start, plan)[1] if len(fitter.case_trials)]
         if not parts:
@@ -62,6 +65,12 @@ def validate(
         targets = speakers[0] == speakers[1]
         measures, spreads = measure(log_lrs, targets), intervals(log_lrs, targets, *speakers)
     bounds, hardest = tuple(map(_bounds, parts)), hardest_speakers(log_lrs, speakers)
+    record = ValidationRecord(
+        **msgspec.structs.asdict(general),
+        corpus=str(Path(corpus)) if isinstance(corpus, str | os.PathLike) else None,
+        network=None if network is None else _network_record(start, network),
+        figures=_figures(measures, spreads),
+    )
     method = (_method(plan, loaded), *describe(plan))
     return Validation(
         Path(name).name, frozen, tuple(familiar), method, measures, spreads, bounds, hardest, record, log_lrs, speakers
@@ -74,14 +83,21 @@ def _files(corpus: str, recordings: Sequence[Recording]) -> list[Path]:
 
 
 def _settings(model: Model, request: Request) -> dict[str, object]:
-    settings: dict[str, object] = {"frozen": request.frozen}
-    settings |= {f"{role}_seconds": seconds for role, seconds in vars(request.durations).items() if seconds}
-    if request.adds_network:
-        own = model.recipe.to_values()["systems"][KIND]
-        sha256 = hashlib.sha256(model.networks[NETWORK].onnx).hexdigest()
-        settings |= {"network": own["source"], "network_sha256": sha256, "toolkit": own["toolkit"]}
-        settings["as_recorded"] = not request.may_simulate
-    return settings
+    toolkit = model.recipe.to_values()["systems"][KIND]["toolkit"] if request.adds_network else None
+    seconds = request.durations.known, request.durations.questioned
+    known, questioned = (None if each is None else float(each) for each in seconds)
+    return msgspec.to_builtins(ValidationSettings(request.frozen, known, questioned, toolkit, not request.may_simulate))
+
+
+def _network_record(model: Model, source: PathLike) -> FileRecord:
+    onnx, name = model.networks[NETWORK].onnx, model.recipe.to_values()["systems"][KIND]["source"]
+    place = Path(source, name) if Path(source).is_dir() else source if Path(source).is_file() else name
+    return FileRecord(str(place), len(onnx), hashlib.sha256(onnx).hexdigest())
+
+
+def _figures(measures: Measures, spreads: Mapping[str, Interval]) -> dict[str, Figure]:
+    ends = {name: (each.lower, each.upper) for name, each in spreads.items()}
+    return {name: Figure(getattr(measures, name), ends.get(name)) for name in FIGURES}
 
 
 def _method(plan: Plan, model: Model) -> str:

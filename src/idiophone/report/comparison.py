@@ -16,6 +16,7 @@ from idiophone.model.voiceprint import Voiceprint
 # The log10 ratio from which each word applies, after ENFSI's guideline for evaluative reporting.
 VERBAL_SCALE = ((4, "very strong"), (3, "strong"), (2, "moderately strong"), (1, "moderate"), (0.3, "weak"))
 N_PHONES_SHOWN = 8
+BAND_NAMES = {"wide": "wide band", "narrow": "telephone band"}
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,8 @@ class Comparison:
     @property
     def meaning(self) -> str:
         """The ratio in plain sentences."""
-        likelier, other = ("one person speaks in both", "two different people speak")[
-            :: 1 if self.log10_lr >= 0 else -1
-        ]
+        same, different = "one person speaks in both", "two different people speak"
+        likelier, other = (same, different) if self.log10_lr >= 0 else (different, same)
         bounded = any(each.name == BOUNDING for each in self.other)
         return (
             f"These recordings are about {two_figures(10 ** abs(self.log10_lr))} times as likely if {likelier} as if "
@@ -104,12 +104,10 @@ class Comparison:
         return [*rows, *((each.name, each.contribution) for each in self.other), ("total", self.log10_lr)]
 
     def __str__(self) -> str:
-        ratio = two_figures(10 ** abs(self.log10_lr))
-        lines = [f"Likelihood ratio: {ratio if self.log10_lr >= 0 else f'1/{ratio}'} (log10 {self.log10_lr:+.2f})"]
+        lines = [f"Likelihood ratio: {ratio_text(self.log10_lr)} (log10 {self.log10_lr:+.2f})"]
         lines += [textwrap.fill(self.meaning, 100), ""]
         for role, side in (("Known", self.known), ("Questioned", self.questioned)):
-            band = "wide band" if side.quality.band == "wide" else "telephone band"
-            lines.append(f"{role + ':':<12}{side.name} ({side.quality.speech_seconds:.1f} s of speech, {band})")
+            lines.append(f"{role + ':':<12}{side.name} ({speech_text(side.quality)})")
         lines += ["", "Shares of the log10 ratio (+ for the same speaker, - for different speakers):"]
         return "\n".join(lines + [f"  {name:<20}{value:+6.2f}" for name, value in self._shares()])
 
@@ -119,6 +117,16 @@ class Comparison:
             f"<p><b>log10 likelihood ratio {self.log10_lr:+.2f}.</b> {html.escape(self.meaning)}</p>"
             f"<table><tr><th>Share</th><th>log10</th></tr>{rows}</table>"
         )
+
+
+def speech_text(quality: Quality) -> str:
+    return f"{quality.speech_seconds:.1f} s of speech, {BAND_NAMES[quality.band]}"
+
+
+def ratio_text(log10_lr: float) -> str:
+    """Such as 47 or 1/2.3."""
+    ratio = two_figures(10 ** min(abs(log10_lr), 300))
+    return ratio if log10_lr >= 0 or ratio == "1.0" else f"1/{ratio}"
 
 
 def two_figures(value: float) -> str:

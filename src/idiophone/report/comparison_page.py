@@ -15,7 +15,7 @@ from idiophone.model.explanation import BOUNDING, OFFSET
 from idiophone.model.model import Model
 from idiophone.phones.analysis import Analysis
 from idiophone.report.clips import Clip, audio_address, evenly
-from idiophone.report.comparison import VERBAL_SCALE, Comparison, two_figures
+from idiophone.report.comparison import VERBAL_SCALE, Comparison, ratio_text
 from idiophone.report.comparison_record import ComparisonRecord, SourceRecord, headline, signed
 from idiophone.report.drawings import TrajectoryPlot, clock, timeline, trajectory_plot
 from idiophone.report.page import write_page
@@ -171,7 +171,7 @@ def _scale(comparison: Comparison) -> list[dict[str, object]]:
     return [
         {
             "word": word,
-            "start": ("1/" if least < 0 else "") + two_figures(10 ** abs(least)).removesuffix(".0"),
+            "start": ratio_text(least).removesuffix(".0"),
             "side": "same" if least > 0 else "different" if least < 0 else "neither",
             "reached": least == reached,
             "beyond": least != reached and not lower <= least <= upper,

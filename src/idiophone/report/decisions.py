@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from idiophone.report.comparison import Comparison, Side, two_figures
+from idiophone.report.comparison import Comparison, Side, ratio_text, speech_text
 from idiophone.store.speaker import Speaker
 
 UNSUPPORTED = (
@@ -31,7 +31,7 @@ class Verification(Comparison):
     @property
     def decision(self) -> str:
         verdict = "Accepted" if self.accepted else "Not accepted"
-        needed = f"{verdict} as {self.speaker}. A likelihood ratio of {_ratio(self.log10_threshold)} is needed."
+        needed = f"{verdict} as {self.speaker}. A likelihood ratio of {ratio_text(self.log10_threshold)} is needed."
         return needed if self.threshold_supported else f"{needed} {UNSUPPORTED}"
 
     def __str__(self) -> str:
@@ -94,16 +94,11 @@ class Identification:
         return f"<p><b>{html.escape(self.decision)}</b></p><table>{heading}{rows}</table>"
 
 
-def _ratio(log10_lr: float) -> str:
-    return f"{'' if log10_lr >= 0 else '1/'}{two_figures(10 ** abs(log10_lr))}"
-
-
 def speakers_json(speakers: Sequence[Speaker]) -> str:
     rows = [{"name": each.name, "n_recordings": len(each.recordings), **asdict(each.quality)} for each in speakers]
     return json.dumps(rows, indent=2)
 
 
 def speaker_line(speaker: Speaker) -> str:
-    count, band = len(speaker.recordings), "wide" if speaker.quality.band == "wide" else "telephone"
-    recordings = f"{count} recording{'' if count == 1 else 's'}"
-    return f"{speaker.name}: {recordings}, {speaker.quality.speech_seconds:.1f} s of speech, {band} band"
+    count = len(speaker.recordings)
+    return f"{speaker.name}: {count} recording{'' if count == 1 else 's'}, {speech_text(speaker.quality)}"

@@ -10,6 +10,7 @@ from idiophone.core.files import PathLike
 from idiophone.measures.curves import det_curve, ece_curves, tippett_curves
 from idiophone.measures.detection import Measures
 from idiophone.measures.elub import elub_bounds
+from idiophone.report.page import write_page
 
 
 def measure_rows(measures: Measures) -> list[tuple[str, str, str]]:
@@ -65,10 +66,10 @@ def write_evaluation(
     path: PathLike, measures: Measures, scores: ArrayLike, targets: ArrayLike, *, scores_name: str, key_name: str
 ) -> None:
     """Write a page with the `measures` of (n_trials,) scores, their bounds, and their DET, Tippett and ECE plots."""
-    from idiophone.report import page, plots  # only a page pays for importing matplotlib and jinja2
+    from idiophone.report import plots  # only a page pays for importing matplotlib
 
     lower, upper = (bound / math.log(10) for bound in elub_bounds(scores, targets))
-    page.write_page(
+    write_page(
         "evaluation.html",
         path,
         scores_name=scores_name,

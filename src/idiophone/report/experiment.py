@@ -11,6 +11,7 @@ from idiophone.experiments.run import Experiment
 from idiophone.formats.table import write_table
 from idiophone.formats.trials import write_scores, write_trials
 from idiophone.measures.intervals import Interval
+from idiophone.report.page import write_page
 
 Row = Sequence[object]
 PAGE = "report.html"
@@ -129,12 +130,12 @@ def _phone_tables(experiment: Experiment) -> Iterator[tuple[str, list[tuple[list
 
 
 def _write_page(experiment: Experiment, path: Path) -> None:
-    from idiophone.report import experiment_plots, page  # only a page pays for importing matplotlib and jinja2
+    from idiophone.report import experiment_plots  # only a page pays for importing matplotlib
 
     recipe = experiment.recipe
     systems = {name: {"kind": c.kind, **msgspec.to_builtins(c.settings)} for name, c in recipe.systems.items()}
     settings = {key: getattr(recipe, key) for key in ("seed", "data", "cohort", "fusion", "conditions", "results")}
-    page.write_page(
+    write_page(
         "experiment.html",
         path,
         experiment=experiment,

@@ -1,20 +1,42 @@
 """Self-contained HTML pages, from the templates beside this file."""
 
+from contextlib import suppress
 from functools import cache
-from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from idiophone import __version__
+from idiophone.core.errors import InputError
+from idiophone.core.files import PathLike, check_writable, write_atomically
 
-from idiophone.core.files import PathLike, write_atomically
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+PAGE_START = b"<!doctype html>"
+DOCUMENT_SUFFIXES = (".pdf", ".doc", ".docx")
+
+
+def check_page_destination(path: PathLike) -> None:
+    """Call it before the work. A slip of the name must not cost a recording, so a page replaces only another page."""
+    path = Path(path)
+    if path.suffix.lower() in DOCUMENT_SUFFIXES:
+        raise InputError(f"{path}: a report is a web page, so end its name in .html; a browser can print it as a PDF")
+    check_writable(path)
+    if path.is_file() and path.suffix.lower() not in (".html", ".htm"):
+        with suppress(OSError), path.open("rb") as file:
+            if not PAGE_START.startswith(file.read(len(PAGE_START)).lower()):
+                raise InputError(f"{path}: the report would overwrite a file that is not a page; choose another name")
 
 
 @cache
-def _templates() -> Environment:
+def _templates() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
     loader = PackageLoader("idiophone.report")
     templates = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    templates.globals["version"] = version("idiophone")
+    templates.globals["version"] = __version__
     return templates
 
 

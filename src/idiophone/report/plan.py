@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from idiophone.formats.corpus import unstated
 from idiophone.formats.text import some
 from idiophone.model.model import Model
 from idiophone.training.plan import Plan, paired_speakers
@@ -56,4 +57,5 @@ def describe_fit(plan: Plan) -> list[str]:
 
 
 def describe(plan: Plan) -> list[str]:
-    return [describe_trials(plan), *plan.left_out, *([] if plan.request.frozen else describe_fit(plan))]
+    assumed = unstated([row for each in plan.trial_sessions for row in each.session.recordings])
+    return [describe_trials(plan), *assumed, *plan.left_out, *([] if plan.request.frozen else describe_fit(plan))]

@@ -10,21 +10,21 @@ import platform
 from collections.abc import Iterable, Mapping
 from importlib import metadata
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import msgspec
 
+from idiophone import __version__
 from idiophone.core.errors import InputError
 from idiophone.core.files import PathLike
 from idiophone.core.parallel import thread_map
 from idiophone.core.progress import track
 from idiophone.core.settings import Settings
-from idiophone.model.folder import load_model, save_model
 from idiophone.model.model import Model
+from idiophone.store.folder import saved_digest
 
 FORMAT_VERSION = 1
-PACKAGES = ("idiophone", "av", "numba", "numpy", "onnxruntime", "scipy")  # those that can move a result
+PACKAGES = ("av", "numba", "numpy", "onnxruntime", "scipy")  # those that can move a result
 
 
 class FileRecord(Settings, frozen=True):
@@ -69,14 +69,10 @@ def record_file(path: Path) -> FileRecord:
 
 def record_model(model: Model) -> ModelRecord:
     """A model that was never saved gets the hash that saving it would give."""
-    digest = model.digest
-    if not digest:
-        with TemporaryDirectory() as folder:
-            save_model(model, folder)
-            digest = load_model(folder).digest
+    digest = model.digest or saved_digest(model)
     return ModelRecord(model.name, digest, json.loads(json.dumps(model.recipe.to_values())))
 
 
 def versions() -> dict[str, str]:
-    found = {name: metadata.version(name) for name in PACKAGES}
+    found = {"idiophone": __version__} | {name: metadata.version(name) for name in PACKAGES}
     return found | {"Python": platform.python_version(), "platform": f"{platform.system()} {platform.machine()}"}

@@ -1,53 +1,85 @@
-"""What differs between a recorded comparison and its repeat."""
+"""What differs between a recorded comparison or validation and its repeat."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from idiophone.report.comparison import Comparison
-from idiophone.report.comparison_record import ComparisonRecord, Page, ResultRecord, SourceRecord, headline
-from idiophone.report.record import FileRecord
+from idiophone.report.comparison_record import ComparisonRecord, ResultRecord, SourceRecord
+from idiophone.report.record import FileRecord, Record
+from idiophone.report.validation import Validation
+from idiophone.report.validation_record import FIGURES, ValidationRecord
 
-TOLERANCE = 0.005  # log10: half of the last digit that a page shows, since processors round differently
+TOLERANCE = 0.005  # half of the last digit of a log10 ratio on a page, since processors round differently
 MOST_LINES = 12
 
 
 @dataclass(frozen=True)
-class Repetition:
-    """It matches if the files and the model are the recorded ones, and the ratio and every share come out again."""
+class Repetition(ABC):
+    """It matches if the files and the model are the recorded ones, and every figure comes out again."""
 
-    recorded_log10_lr: float
-    comparison: Comparison  # as repeated
     differences: tuple[str, ...]
     notes: tuple[str, ...]  # changes that do not spoil a match: moved files, other versions
-
-    @classmethod
-    def of(cls, page: Page, again: ComparisonRecord, comparison: Comparison) -> "Repetition":
-        then = page.record
-        differences = [*_headline_changes(page), *_input_changes(then, again), *_model_changes(then, again)]
-        differences += _result_changes(then.result, again.result)
-        return cls(then.result.log10_lr, comparison, tuple(differences), tuple(dict.fromkeys(_notes(then, again))))
 
     @property
     def matches(self) -> bool:
         return not self.differences
 
+    def __bool__(self) -> bool:
+        return self.matches
+
+    @abstractmethod
+    def _main_figure(self) -> tuple[str, str, float, float]:
+        """Its key, its name, and its value then and now."""
+
     def to_json(self) -> str:
-        ratios = {"recorded_log10_lr": self.recorded_log10_lr, "log10_lr": self.comparison.log10_lr}
-        return json.dumps(
-            {"matches": self.matches, **ratios, "differences": self.differences, "notes": self.notes}, indent=2
-        )
+        key, _, then, now = self._main_figure()
+        figures = {"matches": self.matches, f"recorded_{key}": then, key: now}
+        return json.dumps(figures | {"differences": self.differences, "notes": self.notes}, indent=2)
 
     def __str__(self) -> str:
-        lines = [
-            f"{'Matches' if self.matches else 'Does not match'}: the log10 ratio was recorded as "
-            f"{self.recorded_log10_lr:+.3f}, and is now {self.comparison.log10_lr:+.3f}."
-        ]
+        _, name, then, now = self._main_figure()
+        verdict = "Matches" if self.matches else "Does not match"
+        lines = [f"{verdict}: {name} was recorded as {then:.3f}, and is now {now:.3f}."]
         for title, found in (("Differences:", self.differences), ("Notes:", self.notes)):
             lines += [title] * bool(found) + [f"  {each}" for each in found[:MOST_LINES]]
             lines += [f"  and {len(found) - MOST_LINES} more, which --json lists"] * (len(found) > MOST_LINES)
         return "\n".join(map(printable, lines))
+
+
+@dataclass(frozen=True)
+class RepeatedComparison(Repetition):
+    recorded_log10_lr: float
+    comparison: Comparison  # as repeated
+
+    @classmethod
+    def of(cls, then: ComparisonRecord, shown: Mapping[str, str], now: ComparisonRecord, result: Comparison) -> Self:
+        differences = [*_edits(then.shown, shown), *_input_changes(then, now), *_model_changes(then, now)]
+        differences += _result_changes(then.result, now.result)
+        notes = dict.fromkeys([*_file_notes(then, now), *_notes(then, now)])
+        return cls(tuple(differences), tuple(notes), then.result.log10_lr, result)
+
+    def _main_figure(self) -> tuple[str, str, float, float]:
+        return "log10_lr", "the log10 ratio", self.recorded_log10_lr, self.comparison.log10_lr
+
+
+@dataclass(frozen=True)
+class RepeatedValidation(Repetition):
+    recorded_cllr: float
+    validation: Validation  # as repeated
+
+    @classmethod
+    def of(cls, then: ValidationRecord, shown: Mapping[str, str], result: Validation) -> Self:
+        now = result.record
+        differences = [*_edits(then.shown, shown), *_population_changes(then, now), *_model_changes(then, now)]
+        differences += _figure_changes(then, now)
+        moved = [f"{then.corpus} was found at {now.corpus}"] * (then.corpus != now.corpus)
+        return cls(tuple(differences), (*moved, *_notes(then, now)), then.figures["cllr"].value, result)
+
+    def _main_figure(self) -> tuple[str, str, float, float]:
+        return "cllr", "Cllr", self.recorded_cllr, self.validation.measures.cllr
 
 
 def printable(text: str) -> str:
@@ -55,10 +87,24 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def _headline_changes(page: Page) -> Iterator[str]:
-    for name, figure in headline(page.record.result.log10_lr).items():
-        if page.shown[name] != figure:
-            yield f"the page was edited: it shows {page.shown[name][:40]!r} where its record gives {figure!r}"
+def _edits(recorded: Mapping[str, str], shown: Mapping[str, str]) -> Iterator[str]:
+    for name, figure in recorded.items():
+        if (text := shown.get(name, "")) != figure:
+            yield f"the page was edited: it shows {text[:40]!r} where its record gives {figure!r}"
+
+
+def _population_changes(then: ValidationRecord, now: ValidationRecord) -> Iterator[str]:
+    old, new = ({file.sha256: file.path for file in (*each.files, each.network) if file} for each in (then, now))
+    yield from (f"{path} is not a recorded file" for sha256, path in new.items() if sha256 not in old)
+    yield from (f"no file now has the content of {path}" for sha256, path in old.items() if sha256 not in new)
+
+
+def _figure_changes(then: ValidationRecord, now: ValidationRecord) -> Iterator[str]:
+    for key, (name, form, _) in FIGURES.items():
+        old, new = ((each.value, *(each.interval or ())) for each in (then.figures[key], now.figures[key]))
+        for part, before, after in zip(("", ": its lower end", ": its upper end"), old, new, strict=False):
+            if not abs(before - after) <= TOLERANCE:
+                yield f"{name}{part} was {before:{form}}, and is {after:{form}}"
 
 
 def _file_pairs(then: ComparisonRecord, now: ComparisonRecord) -> Iterator[tuple[FileRecord, FileRecord]]:
@@ -84,7 +130,7 @@ def _input_changes(then: ComparisonRecord, now: ComparisonRecord) -> Iterator[st
             yield f"the samples given for {before.name} are not the recorded ones"
 
 
-def _model_changes(then: ComparisonRecord, now: ComparisonRecord) -> Iterator[str]:
+def _model_changes(then: Record, now: Record) -> Iterator[str]:
     old, new = then.model, now.model
     if old.sha256 != new.sha256:
         yield f"{new.name} is not the recorded model: its SHA-256 was {old.sha256[:16]}, and is {new.sha256[:16]}"
@@ -115,7 +161,7 @@ def _result_changes(old: ResultRecord, new: ResultRecord) -> Iterator[str]:
             yield f"{name} was {before:+.3f}, and is {after:+.3f}"
 
 
-def _notes(then: ComparisonRecord, now: ComparisonRecord) -> Iterator[str]:
+def _file_notes(then: ComparisonRecord, now: ComparisonRecord) -> Iterator[str]:
     changed = {old.path for old, new in _file_pairs(then, now) if old.sha256 != new.sha256}
     for old, new in _file_pairs(then, now):
         if old.path != new.path and old.path not in changed:
@@ -126,6 +172,9 @@ def _notes(then: ComparisonRecord, now: ComparisonRecord) -> Iterator[str]:
             yield f"the part of {after.path} that is used still has the same samples"
         elif before.path and before.path not in changed and not same_sound:
             yield f"{after.path} is the recorded file, but decoding it gave other samples"
+
+
+def _notes(then: Record, now: Record) -> Iterator[str]:
     if then.model.name != now.model.name and then.model.sha256 == now.model.sha256:
         yield f"the model {then.model.name} was found as {now.model.name}"
     yield from _changes(then.versions, now.versions)

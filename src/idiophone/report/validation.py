@@ -4,35 +4,25 @@ import html
 import json
 import textwrap
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from idiophone.core.errors import InputError
 from idiophone.core.files import PathLike
 from idiophone.measures.curves import det_curve, ece_curves, tippett_curves
 from idiophone.measures.detection import Measures
 from idiophone.measures.intervals import Interval
 from idiophone.measures.ranking import log_loss
 from idiophone.model.explanation import LN_10
+from idiophone.report.comparison import BAND_NAMES
+from idiophone.report.page import check_page_destination, write_page
 from idiophone.report.plan import familiar_warning
-from idiophone.report.record import Record
+from idiophone.report.validation_record import FIGURES, ValidationRecord
 
 N_HARDEST = 5
-PAGE_START = b"<!DOCTYPE html>"
 BOUND_TOLERANCE = 0.3  # log10
-BAND_NAMES = {"wide": "wide band", "narrow": "telephone band"}
-_FIGURES = {  # the name, format and meaning of each
-    "cllr": ("Cllr", ".3f", "bits lost by trusting the ratios; ignoring them loses 1"),
-    "min_cllr": ("Minimum Cllr", ".3f", "the same after the best possible calibration"),
-    "eer": ("EER", ".2%", "where misses equal false accepts"),
-    "misleading_targets": ("Misleading, same speaker", ".2%", "one speaker, but a ratio below 1"),
-    "misleading_nontargets": ("Misleading, different speakers", ".2%", "two speakers, but a ratio above 1"),
-}
 
 
 @dataclass(frozen=True)
@@ -80,7 +70,7 @@ class Validation:
     intervals: Mapping[str, Interval]  # 95%, from resampling speakers
     bands: tuple[BandBounds, ...]
     hardest_speakers: tuple[HardSpeaker, ...]
-    record: Record = field(repr=False)
+    record: ValidationRecord = field(repr=False)
     log_lrs: np.ndarray = field(repr=False)  # (n_trials,) natural logs
     speakers: np.ndarray = field(repr=False)  # (2, n_trials) the known and the questioned speaker's names
 
@@ -97,7 +87,7 @@ class Validation:
     def warnings(self) -> list[str]:
         found = [familiar_warning(self.record.model.name, self.familiar_speakers)] if self.familiar_speakers else []
         if not (self.measures.misleading_targets and self.measures.misleading_nontargets):
-            found.append("A rate of 0 means only that these trials had no such error. Its interval cannot say more.")
+            found.append("A misleading rate of 0, below, means only that these trials had no such error.")
         excess = max(abs(a) - abs(s) for each in self.bands for a, s in zip(each.applied, each.supported, strict=True))
         if excess > BOUND_TOLERANCE:
             found.append("The model can give more extreme ratios than these trials support: see the bounds.")
@@ -108,9 +98,9 @@ class Validation:
             "familiar_speakers": self.familiar_speakers,
             "frozen": self.frozen,
             "method": self.method,
-            **{name: getattr(self.measures, name) for name in (*_FIGURES, "min_dcf", "n_targets", "n_nontargets")},
+            **{name: getattr(self.measures, name) for name in (*FIGURES, "min_dcf")},
             "n_speakers": len(np.unique(self.speakers)),
-            "intervals": {name: (self.intervals[name].lower, self.intervals[name].upper) for name in _FIGURES},
+            "intervals": {name: each.interval for name, each in self.record.figures.items() if each.interval},
             "log10_bounds": self.log10_bounds,
             "bands": [asdict(each) for each in self.bands],
             "hardest_speakers": [asdict(each) for each in self.hardest_speakers],
@@ -120,21 +110,10 @@ class Validation:
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2, allow_nan=False)
 
-    def rows(self) -> list[tuple[str, str, str, str]]:
-        """The name, value, interval and meaning of each figure."""
-        rows = [
-            ("Same-speaker trials", f"{self.measures.n_targets:,}", "", "always across sessions"),
-            ("Different-speaker trials", f"{self.measures.n_nontargets:,}", "", "of one sex, where that is known"),
-        ]
-        for key, (name, form, meaning) in _FIGURES.items():
-            each = self.intervals[key]
-            rows.append((name, f"{each.estimate:{form}}", f"{each.lower:{form}} to {each.upper:{form}}", meaning))
-        return rows
-
     def __str__(self) -> str:
         lines = [textwrap.fill(each, 100) for each in (*self.warnings, " ".join(self.method))]
         lines += ["", f"{'95% interval':>55}"]
-        lines += [f"{name:<31}{value:>9}   {interval}".rstrip() for name, value, interval, _ in self.rows()]
+        lines += [f"{name:<31}{value:>9}   {interval}".rstrip() for _, name, value, interval, _ in self.record.rows()]
         lines += ["", "Bounds of the log10 ratio:"]
         lines += [
             f"  {BAND_NAMES[each.band]}: {span(each.applied)} applied, {span(each.supported)} supported by these trials"
@@ -148,11 +127,11 @@ class Validation:
 
     def write_report(self, path: PathLike) -> None:
         """Write one self-contained page, with Tippett, DET and ECE plots and the record."""
-        from idiophone.report import page, plots  # only a page pays for importing matplotlib and jinja2
+        from idiophone.report import plots  # only a page pays for importing matplotlib
 
         check_page_destination(path)
         trials = self.log_lrs, self.targets
-        page.write_page(
+        write_page(
             "validation.html",
             path,
             result=self,
@@ -162,13 +141,6 @@ class Validation:
             tippett=plots.tippett_plot(tippett_curves(*trials), self.log10_bounds),
             ece=plots.ece_plot(ece_curves(*trials)),
         )
-
-
-def check_page_destination(path: PathLike) -> None:
-    """A slip of the name must not cost a manifest or a recording, so a page replaces only another page."""
-    with suppress(OSError), Path(path).open("rb") as file:
-        if not PAGE_START.startswith(file.read(len(PAGE_START))):
-            raise InputError(f"{path}: the report would overwrite a file that is not a page")
 
 
 def span(bounds: Sequence[float]) -> str:

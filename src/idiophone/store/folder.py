@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from idiophone.core.errors import InputError
-from idiophone.core.files import PathLike, atomic_path
+from idiophone.core.files import PathLike, atomic_path, when_not_busy
 from idiophone.formats.text import read_bytes
 from idiophone.model.folder import load_model, save_model
 from idiophone.model.model import Model
@@ -55,7 +55,7 @@ class StoreFolder:
         return self._model
 
     def _refuse_other_model(self, given: Model, own: Model) -> None:
-        if given is not own and _saved_digest(given) != own.digest:
+        if given is not own and saved_digest(given) != own.digest:
             raise InputError(
                 f"{self.path}: was made with another model than {given.name}, and their statistics do not mix: "
                 "use the store's own, or enrol into a new store"
@@ -126,6 +126,8 @@ class StoreFolder:
                     yield
             except filelock.Timeout as error:
                 raise InputError(f"{self.path}: another process has held its lock for {LOCK_SECONDS} s") from error
+            except NotImplementedError as error:  # later releases of filelock fall back on a marker file
+                raise InputError(f"{self.path}: its drive has no file locks; keep the store on another") from error
 
     def path_of(self, name: str) -> Path:
         return self.path / SPEAKERS / file_name(name)
@@ -156,7 +158,7 @@ class StoreFolder:
         self._read_index()
         with self._locked():
             try:
-                self.path_of(name).unlink()
+                when_not_busy(self.path_of(name).unlink)
             except FileNotFoundError:
                 return False
             _sync(self.path / SPEAKERS)
@@ -170,8 +172,8 @@ class StoreFolder:
             raise InputError(f"{self.path}: cannot be {action}: {error.strerror or error}") from error
 
 
-def _saved_digest(model: Model) -> str:
-    """What a store's copy of `model` would have. One changed in memory still carries the digest of its source."""
+def saved_digest(model: Model) -> str:
+    """The digest that a copy of `model` would have. One changed in memory still carries the digest of its source."""
     with tempfile.TemporaryDirectory() as scratch:
         save_model(model, scratch)
         return load_model(scratch).digest
