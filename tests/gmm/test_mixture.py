@@ -1,14 +1,10 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
 from idiophone.core.errors import InputError
-from idiophone.gmm.mixture import Mixture, accumulate, adapt_means, log_likelihoods, posteriors
+from idiophone.gmm.mixture import Mixture, MixtureSet, accumulate, adapt_means, log_likelihoods, posteriors
 
 SHAPES = [(1, 1, 5), (3, 20, 1), (16, 220, 40), (32, 8, 2500), (64, 40, 47), (100, 7, 1100), (515, 3, 97)]
 
@@ -107,27 +103,15 @@ def test_bad_frames_and_weights_are_refused(example, n_components):
         accumulate(mixture, frames)
 
 
-SCRIPT = """
-import sys, numpy as np
-from idiophone.gmm import em, scoring
-from idiophone.gmm.mixture import Mixture, accumulate, posteriors
-random = np.random.default_rng(0)
-frames = random.standard_normal((50, 3), np.float32)
-small, large = (Mixture(np.full(n, 1 / n), random.normal(size=(n, 3)), np.ones((n, 3))) for n in (32, 70))
-accumulate(small, frames)
-assert "numba" not in sys.modules
-
-import llvmlite.binding, numba.core.caching
-def nowhere(*arguments):
-    raise RuntimeError("cannot cache function")
-numba.core.caching.FunctionCache.__init__ = nowhere
-llvmlite.binding.get_host_cpu_features = dict
-print(abs(accumulate(large, frames).counts - posteriors(large, frames).sum(axis=0)).max())
-"""
-
-
-def test_numba_is_left_alone_until_needed_and_then_needs_neither_a_cache_nor_wide_vectors():
-    plain_processor = os.environ | {"NUMBA_CPU_NAME": "generic"}
-    done = subprocess.run([sys.executable, "-c", SCRIPT], env=plain_processor, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert float(done.stdout) < 1e-4
+@pytest.mark.parametrize("spread", [1.0, 1e-6], ids=["float32", "one needs float64"])
+def test_a_set_of_mixtures_gives_the_posteriors_of_each_on_its_own_frames(example, spread):
+    cases = [example(*size) for size in [(3, 40, 100), (1, 108, 7), (2, 5, 0), (70, 16, 700), (4, 3, 49)]]
+    mixtures, frames = (list(each) for each in zip(*cases, strict=True))
+    mixtures[-1] = Mixture(mixtures[-1].weights, mixtures[-1].means, spread * mixtures[-1].variances)
+    assert mixtures[-1].packed.dtype == (np.float32 if spread == 1 else np.float64)
+    found, shares = MixtureSet(mixtures).accumulate(frames), list(map(posteriors, mixtures, frames))
+    sums = [(share.T @ own).ravel() for share, own in zip(shares, frames, strict=True)]
+    np.testing.assert_allclose(found.counts, np.concatenate([each.sum(axis=0) for each in shares]), 1e-4, 1e-3)
+    np.testing.assert_allclose(found.sums, np.concatenate(sums), 1e-3, 1e-2)
+    with pytest.raises(InputError, match=r"\(n_frames, 40\)"):
+        MixtureSet(mixtures).accumulate(frames[::-1])

@@ -1,6 +1,5 @@
 """HTK's mel filterbank and cepstra, as HCopy computes them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -8,9 +7,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from idiophone.core.frames import FRAMES_PER_SECOND, SAMPLE_RATE
+from idiophone.features.filtering import Filters, filter_outputs, plan_filters
 
 INT16_SCALE = 32768.0  # HTK floors energies at 1 on this scale
-BLOCK_FRAMES = 128  # a block's spectra stay in cache
 
 
 @dataclass(frozen=True)
@@ -55,53 +54,33 @@ def _mel(hz: float | np.ndarray) -> np.ndarray:
     return 1127 * np.log1p(np.asarray(hz) / 700)
 
 
+def _filters(bank: Filterbank, weights: np.ndarray, *, power: bool) -> Filters:
+    return plan_filters(np.hamming(bank.window) * INT16_SCALE, weights, bank.shift, bank.preemphasis, power=power)
+
+
 @cache
-def _triangles(bank: Filterbank) -> np.ndarray:
-    """(n_bins, n_channels), linear in mel and of peak 1."""
+def _triangles(bank: Filterbank) -> Filters:
+    """Linear in mel and of peak 1."""
     bins, bin_hz = np.arange(bank.n_fft // 2 + 1), bank.rate / bank.n_fft
     corners = _mel(bank.corners_hz())
     weights = [np.interp(_mel(bins * bin_hz), corners[c : c + 3], [0, 1, 0]) for c in range(bank.n_channels)]
     used = (bins >= int(bank.low_hz / bin_hz + 1.5)) & (bins < min(int(bank.high_hz / bin_hz + 0.5), bins[-1]))
-    return np.ascontiguousarray(np.transpose(weights) * used[:, None], np.float32)
-
-
-def _windowed_blocks(samples: np.ndarray, bank: Filterbank) -> Iterator[tuple[slice, np.ndarray]]:
-    """Runs of pre-emphasised, windowed and zero-padded frames, (n, n_fft), all in one reused buffer."""
-    n_frames, width, shift = bank.n_frames(len(samples)), bank.window, bank.shift
-    taper = (np.hamming(width) * INT16_SCALE).astype(np.float32)
-    buffer = np.zeros((min(BLOCK_FRAMES, n_frames), bank.n_fft), np.float32)
-    for start in range(0, n_frames, BLOCK_FRAMES):
-        n = min(BLOCK_FRAMES, n_frames - start)
-        part = samples[start * shift : (start + n - 1) * shift + width]
-        emphasised = part[1:] - np.float32(bank.preemphasis) * part[:-1]
-        np.multiply(sliding_window_view(emphasised, width - 1)[::shift], taper[1:], out=buffer[:n, 1:width])
-        # HTK emphasises each frame alone, so its first sample has no predecessor.
-        buffer[:n, 0] = part[: n * shift : shift] * ((1 - bank.preemphasis) * taper[0])
-        yield slice(start, start + n), buffer[:n]
+    return _filters(bank, weights * used, power=bank.power)
 
 
 def mel_energies(samples: np.ndarray, bank: Filterbank) -> np.ndarray:
     """(n_frames, n_channels) filter outputs before the logarithm, from (n_samples,) of full scale 1."""
-    energies = np.empty((bank.n_frames(len(samples)), bank.n_channels), np.float32)
-    # NumPy's unscaled transform of float32 runs in double precision, so ask for a scale and undo it here.
-    triangles = _triangles(bank) * np.float32(bank.n_fft ** (2 if bank.power else 1))
-    for rows, frames in _windowed_blocks(samples, bank):
-        spectra = np.abs(np.fft.rfft(frames, norm="forward"))
-        if bank.power:
-            spectra *= spectra
-        np.matmul(spectra, triangles, out=energies[rows])
-    return energies
+    return filter_outputs(samples, _triangles(bank))
 
 
 def log_energy(samples: np.ndarray, bank: Filterbank, *, raw: bool = True) -> np.ndarray:
     """(n_frames,) HTK's `_E`, unnormalised. `raw` takes it before pre-emphasis and windowing."""
-    energy = np.zeros(bank.n_frames(len(samples)), np.float32)
-    if raw and len(energy):
+    if raw and bank.n_frames(len(samples)):
         frames = sliding_window_view(samples, bank.window)[:: bank.shift]
-        energy[:] = np.einsum("ij,ij->i", frames, frames) * INT16_SCALE**2
+        energy = (np.einsum("ij,ij->i", frames, frames) * INT16_SCALE**2).astype(np.float32)
     else:
-        for rows, frames in _windowed_blocks(samples, bank):
-            energy[rows] = np.einsum("ij,ij->i", frames, frames)
+        parseval = np.array([[1, *[2] * (bank.n_fft // 2 - 1), 1]]) / bank.n_fft
+        energy = filter_outputs(samples, _filters(bank, parseval, power=True))[:, 0]
     return np.log(np.maximum(energy, 1))
 
 

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from idiophone.core.frames import SAMPLE_RATE
-from idiophone.features.htk import BLOCK_FRAMES, Filterbank
+from idiophone.features.htk import Filterbank
 
 Window = Literal["hamming", "povey"]
 LOW_HZ = 20.0
+BLOCK_FRAMES = 128  # a block's spectra stay in cache
 LEAST_ENERGY = np.finfo(np.float32).eps
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from idiophone.core.kernels import kernel
 from idiophone.features.htk import Filterbank, mel_energies
 
 Band = Literal["wide", "narrow"]
@@ -23,7 +24,7 @@ NETWORK_BLOCK = 2000  # frames; a multiple of LEVEL_STEP and of the networks' st
 def spectrogram(samples: np.ndarray) -> np.ndarray:
     """(n_frames, 64) mel energies from 16 kHz samples, scaled so that gain makes no difference."""
     energies = mel_energies(samples, BANK)
-    if total := energies.sum(dtype=np.float64):
+    if total := (energies @ np.ones(BANK.n_channels, np.float32)).sum(dtype=np.float64):
         energies *= np.float32(MEAN_ENERGY * energies.size / total)
     return energies
 
@@ -35,29 +36,43 @@ def network_blocks(energies: np.ndarray, band: Band, context: int = 0) -> Iterat
     side, and the rows of it that are the block itself. A narrow band has zeros above 3.8 kHz.
     """
     n_frames, n_used = len(energies), N_NARROW_CHANNELS if band == "narrow" else BANK.n_channels
+    if energies.shape[1:] != (BANK.n_channels,):
+        raise ValueError(f"a spectrogram has shape (n_frames, {BANK.n_channels}), not {energies.shape}")
     if not n_frames:
         return
-    inverse_levels = 1 / _running_levels(energies[:, :n_used])
+    inverse_levels = 1 / _running_levels(energies, n_used)
     for start in range(0, n_frames, NETWORK_BLOCK):
         first, end = max(0, start - context), min(n_frames, start + NETWORK_BLOCK + context)
-        relative = np.sqrt(energies[first:end, :n_used])
-        relative *= inverse_levels[np.arange(first, end) // LEVEL_STEP]
-        relative += FLOOR
-        block = np.zeros((end - first, BANK.n_channels), np.float32)
-        np.log(relative, out=block[:, :n_used])
-        yield block, slice(start - first, min(n_frames, start + NETWORK_BLOCK) - first)
+        block = np.empty((end - first, BANK.n_channels), np.float32)
+        _relative_magnitudes(energies[first:end], first, inverse_levels, block)
+        yield np.log(block, out=block), slice(start - first, min(n_frames, start + NETWORK_BLOCK) - first)
 
 
-def _running_levels(energies: np.ndarray) -> np.ndarray:
+@kernel
+def _relative_magnitudes(energies: np.ndarray, first: int, inverse_levels: np.ndarray, block: np.ndarray) -> None:
+    for frame in range(len(block)):
+        scales = inverse_levels[(first + frame) // LEVEL_STEP]
+        for channel in range(len(scales)):
+            block[frame, channel] = np.sqrt(energies[frame, channel]) * scales[channel] + np.float32(FLOOR)
+        block[frame, len(scales) :] = 1
+
+
+@kernel
+def _add_up_magnitudes(energies: np.ndarray, totals: np.ndarray) -> None:
+    """Fill each row of `totals`, which start as zeros, with the sum of all the steps before it."""
+    for step in range(len(totals) - 1):
+        before, after, frames = totals[step], totals[step + 1], energies[step * LEVEL_STEP : (step + 1) * LEVEL_STEP]
+        for frame in range(len(frames)):
+            for channel in range(len(after)):
+                after[channel] += np.sqrt(frames[frame, channel])
+        for channel in range(len(after)):
+            after[channel] += before[channel]
+
+
+def _running_levels(energies: np.ndarray, n_channels: int) -> np.ndarray:
     """(n_steps, n_channels) mean magnitudes. Loud frames dominate these, so pauses barely change their shape."""
-    sums = []
-    for start in range(0, len(energies), NETWORK_BLOCK):
-        block = np.sqrt(energies[start : start + NETWORK_BLOCK])
-        whole = len(block) // LEVEL_STEP * LEVEL_STEP
-        sums.append(block[:whole].reshape(-1, LEVEL_STEP, block.shape[1]).sum(axis=1))
-        if whole < len(block):
-            sums.append(block[whole:].sum(axis=0, keepdims=True))
-    totals = np.concatenate([np.zeros((1, energies.shape[1])), *sums]).cumsum(axis=0)
+    totals = np.zeros((-(-len(energies) // LEVEL_STEP) + 1, n_channels))
+    _add_up_magnitudes(energies, totals)
     n_steps, width = len(totals) - 1, 2 * LEVEL_REACH + 1
     first = np.clip(np.arange(n_steps) - LEVEL_REACH, 0, max(0, n_steps - width))
     end = np.minimum(first + width, n_steps)

@@ -3,20 +3,20 @@
 Every density comes from one matrix product of `[x, x², 1]` with the packed model, for a block of frames at a time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from idiophone.core.errors import InputError
+from idiophone.gmm.sparse import FURTHEST_FRAME, Panels, sparse_moments, to_panels
 
 BLOCK_DENSITIES = 2**17  # a block's densities stay in a core's own cache
-MOST_BLOCK_FRAMES = 1024  # float32 adds up one block only, and float64 adds up the blocks
-SPARSE_FROM_COMPONENTS = 64  # smaller mixtures are as quick without numba, and never import it
+MOST_BLOCK_FRAMES = 1024
 FLOAT32_REACH = 2e4  # squared deviations from the centre to a mean, past which float32 densities lose 0.01 nat
-FURTHEST_FRAME = 1e12  # from the centre; beyond it a float32 density can overflow
 LOWEST_EXPONENT = -40.0  # far below rounding, and clear of the denormal numbers that slow some processors
+_UNUSABLE_FRAMES = "the frames hold NaN, infinite or absurdly large values"
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +71,15 @@ class Mixture:
         return packed.astype(np.float32) if reach.max() < FLOAT32_REACH else packed
 
     @cached_property
-    def _panels(self) -> np.ndarray:
-        from idiophone.gmm.sparse import to_panels
+    def _panels(self) -> Panels | None:
+        return _panels_of([self])
 
-        return to_panels(self.packed)
+
+def _panels_of(mixtures: Sequence[Mixture]) -> Panels | None:
+    """None if any of them needs float64, which the compiled path lacks."""
+    if any(each.packed.dtype != np.float32 for each in mixtures):
+        return None
+    return to_panels([each.packed for each in mixtures], [each.centre for each in mixtures])
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,15 +99,15 @@ class Statistics:
         return Statistics(self.counts + other.counts, self.sums + other.sums, squares, log_likelihood)
 
 
-def expanded_blocks(mixture: Mixture, frames: np.ndarray, size: int = 0) -> Iterator[tuple[slice, np.ndarray]]:
-    """Yield each block's rows and its centred `[x, x², 1]`, (n_block_frames, 2 * n_features + 1), in one buffer.
+def _check_shape(mixture: Mixture, frames: np.ndarray) -> None:
+    if frames.shape[1:] != mixture.means.shape[1:]:
+        raise InputError(f"the mixture needs frames of shape (n_frames, {mixture.n_features}), not {frames.shape}")
 
-    Without a `size`, a block is as long as lets its densities stay in the cache.
-    """
-    n_features = mixture.n_features
-    if frames.ndim != 2 or frames.shape[1] != n_features:
-        raise InputError(f"the mixture needs frames of shape (n_frames, {n_features}), not {frames.shape}")
-    size = size or min(max(BLOCK_DENSITIES // mixture.n_components, 128), MOST_BLOCK_FRAMES)
+
+def expanded_blocks(mixture: Mixture, frames: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield each block's rows and its centred `[x, x², 1]`, (n_block_frames, 2 * n_features + 1), in one buffer."""
+    _check_shape(mixture, frames)
+    n_features, size = mixture.n_features, min(max(BLOCK_DENSITIES // mixture.n_components, 128), MOST_BLOCK_FRAMES)
     buffer = np.empty((min(size, len(frames)), 2 * n_features + 1), mixture.packed.dtype)
     buffer[:, -1] = 1
     centre = mixture.centre.astype(buffer.dtype, copy=False)
@@ -110,7 +115,7 @@ def expanded_blocks(mixture: Mixture, frames: np.ndarray, size: int = 0) -> Iter
         rows = slice(start, start + size)
         centred = frames[rows] - centre
         if not np.abs(centred).max() < FURTHEST_FRAME:
-            raise InputError("the frames hold NaN, infinite or absurdly large values")
+            raise InputError(_UNUSABLE_FRAMES)
         expanded = buffer[: len(centred)]
         expanded[:, :n_features] = centred
         expanded[:, n_features:-1] = centred * centred
@@ -149,43 +154,61 @@ def accumulate(
 ) -> Statistics:
     """The statistics of (n_frames, n_features), each frame counting `weights[frame]` times if those are given.
 
-    It starts no threads, and releases the GIL for its arithmetic: spread recordings over `thread_map`. In a large
-    mixture, a component with under a millionth of the best one's share of a frame gets none of it.
+    It starts no threads, and releases the GIL for its arithmetic: spread recordings over `thread_map`. A
+    component with under a millionth of the best one's share of a frame gets none of it.
     """
     if weights is None:
         weights = np.ones(len(frames), np.float32)
     elif weights.shape != (len(frames),) or not (np.isfinite(weights) & (weights >= 0)).all():
         raise InputError(f"{len(frames)} frames need as many finite weights of 0 or more")
-    if mixture.n_components >= SPARSE_FROM_COMPONENTS and mixture.packed.dtype == np.float32:
-        from idiophone.gmm.sparse import sparse_moments
-
-        blocks = expanded_blocks(mixture, frames, MOST_BLOCK_FRAMES)
-        moments, log_likelihood = sparse_moments(mixture._panels, blocks, weights)
-        moments = moments[: mixture.n_components]
-    else:
-        moments, log_likelihood = _dense_moments(mixture, frames, weights, squares)
-
-    n_features, centre = mixture.n_features, mixture.centre.astype(np.float64)
-    counts, centred_sums = moments[:, -1].copy(), moments[:, :n_features]
-    sums = centred_sums + counts[:, None] * centre
-    sums_of_squares = moments[:, n_features:-1] + centre * (centred_sums + sums) if squares else None
-    return Statistics(counts, sums, sums_of_squares, log_likelihood)
+    if mixture._panels is None:
+        return _accumulate_in_float64(mixture, frames, weights, squares)
+    _check_shape(mixture, frames)
+    flat, shape = _accumulate_flat(mixture._panels, [frames], weights, squares), mixture.means.shape
+    sums_of_squares = None if flat.squares is None else flat.squares.reshape(shape)
+    return Statistics(flat.counts, flat.sums.reshape(shape), sums_of_squares, flat.log_likelihood)
 
 
-def _dense_moments(
-    mixture: Mixture, frames: np.ndarray, weights: np.ndarray, squares: bool
-) -> tuple[np.ndarray, float]:
-    """Each component's weighted sum of the expanded frames, shaped like `packed`, and the log-likelihood."""
-    moments, log_likelihood = np.zeros(mixture.packed.shape), 0.0
-    width = mixture.n_features * (2 if squares else 1)
+def _accumulate_flat(panels: Panels, frames: Sequence[np.ndarray], weights: np.ndarray, squares: bool) -> Statistics:
+    moments = sparse_moments(panels, frames, weights, squares=squares)
+    if np.isnan(log_likelihood := moments.log_likelihood.item()):
+        raise InputError(_UNUSABLE_FRAMES)
+    return Statistics(moments.counts, moments.sums, moments.squares if squares else None, log_likelihood)
+
+
+def _accumulate_in_float64(mixture: Mixture, frames: np.ndarray, weights: np.ndarray, squares: bool) -> Statistics:
+    counts, (sums, sums_of_squares) = np.zeros(mixture.n_components), np.zeros((2, *mixture.means.shape))
+    log_likelihood = 0.0
     for rows, expanded in expanded_blocks(mixture, frames):
         shares = mixture.packed @ expanded.T
         totals, frame_likelihoods = exponentiate(shares)
         shares *= weights[rows] / totals
-        moments[:, :width] += shares @ expanded[:, :width]
-        moments[:, -1] += shares.sum(axis=1)
-        log_likelihood += float(frame_likelihoods.astype(np.float64) @ weights[rows])
-    return moments, log_likelihood
+        counts += shares.sum(axis=1)
+        sums += shares @ frames[rows]
+        sums_of_squares += shares @ np.square(frames[rows], dtype=np.float64)
+        log_likelihood += float(frame_likelihoods @ weights[rows])
+    return Statistics(counts, sums, sums_of_squares if squares else None, log_likelihood)
+
+
+def end_to_end(parts: Sequence[Statistics]) -> Statistics:
+    """The counts of several mixtures joined, and their sums joined and flat."""
+    counts, sums = (np.concatenate([getattr(each, name).ravel() for each in parts]) for name in ("counts", "sums"))
+    return Statistics(counts, sums, None, sum(each.log_likelihood for each in parts))
+
+
+class MixtureSet:
+    """Mixtures that each meet frames of their own. One call for them all costs far less than a call for each."""
+
+    def __init__(self, mixtures: Sequence[Mixture]) -> None:
+        self._mixtures, self._panels = mixtures, _panels_of(mixtures)
+
+    def accumulate(self, frames: Sequence[np.ndarray]) -> Statistics:
+        """Each mixture's statistics on its (n_frames, n_features), `end_to_end`."""
+        for mixture, own in zip(self._mixtures, frames, strict=True):
+            _check_shape(mixture, own)
+        if self._panels is None:
+            return end_to_end(list(map(accumulate, self._mixtures, frames)))
+        return _accumulate_flat(self._panels, frames, np.ones(sum(map(len, frames)), np.float32), squares=False)
 
 
 def adapt_means(mixture: Mixture, counts: np.ndarray, sums: np.ndarray, relevance: float = 16) -> np.ndarray:

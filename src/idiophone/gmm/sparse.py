@@ -1,169 +1,229 @@
-"""Compiled accumulation for large mixtures, where only a few components have any share of a frame.
+"""Compiled accumulation, which skips the components that have next to no share of a frame.
 
 Every density is still computed. The product is done here, and not by BLAS, because the model then stays in the layout
 that the product needs, and each frame's peak is found while its densities are still in registers.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite.binding import get_host_cpu_features
 
-from idiophone.core.kernels import kernel
-from idiophone.gmm.lanes import add_scaled, bits_from, greater, greatest, loader, lowest_bit, store
+from idiophone.core.kernels import LINE, aligned_zeros, kernel, lanes, processor, round_up
 
 REACH_NATS = 14.0  # on speech, all components further below a frame's best hold under 1e-5 of it between them
+FURTHEST_FRAME = 1e12  # from the centre; beyond it a float32 density can overflow
 GROUP = 6  # frames; their densities under one panel of components fill the processor's vector registers
-PANEL = 64 if get_host_cpu_features().get("avx512f") else 16
+PANEL = 64 if "+avx512f" in processor()[2] else 16
 BATCH = 8 * GROUP  # frames that meet a panel while it is in the nearest cache
-LINE = 16  # float32 values in a cache line
-
-load_panel, load_line = loader(PANEL), loader(LINE)
-
-
-def to_panels(packed: np.ndarray) -> np.ndarray:
-    """Lay a packed model out as (n_panels, n_columns, PANEL), filled up with components that no frame can reach."""
-    n_components, n_columns = packed.shape
-    filled = np.zeros((_round_up(n_components, PANEL), n_columns), np.float32)
-    filled[:n_components] = packed
-    filled[n_components:, -1] = np.finfo(np.float32).min
-    panels = _aligned(len(filled) // PANEL, n_columns, PANEL)
-    panels[:] = filled.reshape(-1, PANEL, n_columns).swapaxes(1, 2)
-    return panels
+FEWEST_BLOCK_FRAMES = 256  # float32 adds up one block only, and float64 adds up the blocks
+BLOCK_FRAMES_PER_COMPONENT = 4
 
 
-def sparse_moments(
-    panels: np.ndarray, blocks: Iterable[tuple[slice, np.ndarray]], weights: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """Each component's weighted sum of the expanded frames, (n_panels * PANEL, n_columns), and the log-likelihood."""
-    n_panels, n_columns, _ = panels.shape
-    n_components, width = n_panels * PANEL, _round_up(n_columns, LINE)
-    batch, block_moments = _aligned(BATCH, width), _aligned(n_components, width)
-    batch[:] = 0
-    terms, lane_peaks = _aligned(n_panels, BATCH, PANEL), _aligned(BATCH, PANEL)
-    kept, shares = np.empty((BATCH * n_components, 2), np.uint32), np.empty(BATCH * n_components, np.float32)
-    queue = np.empty((BATCH * PANEL + 1, 2), np.int64)
-    scratch = batch, terms, lane_peaks, queue, kept, shares, *np.empty((2, BATCH), np.float32)
-    moments, log_likelihood = np.zeros((n_components, width)), 0.0
-    for rows, expanded in blocks:
-        block_moments[:] = 0
-        log_likelihood += _add_block(panels, expanded, weights[rows].astype(np.float32), block_moments, *scratch)
-        moments += block_moments
-    return moments[:, :n_columns], log_likelihood
+class Panels(NamedTuple):
+    """One mixture or several, end to end."""
+
+    values: np.ndarray  # flat; each mixture is (n_panels, 1 + 2 * n_features, PANEL), the factors of [1, x, x²]
+    centres: np.ndarray  # flat
+    shapes: np.ndarray  # (n_mixtures, 2) components and features
 
 
-def _round_up(number: int, step: int) -> int:
-    return -(-number // step) * step
+class Moments(NamedTuple):
+    """Float64 sums, measured from zero and flat, with the mixtures end to end."""
+
+    counts: np.ndarray
+    sums: np.ndarray
+    squares: np.ndarray  # empty unless they are wanted
+    log_likelihood: np.ndarray  # (1,) NaN if a frame is unusable
 
 
-def _aligned(*shape: int) -> np.ndarray:
-    """An empty float32 array that starts on a cache line."""
-    size = math.prod(shape)
-    memory = np.empty(size + LINE, np.float32)
-    start = -memory.ctypes.data // 4 % LINE
-    return memory[start : start + size].reshape(shape)
+class _Scratch(NamedTuple):
+    batch: np.ndarray  # (BATCH, width) expanded frames
+    terms: np.ndarray  # (n_panels, BATCH, PANEL) log(weight * density)
+    lane_peaks: np.ndarray  # (BATCH, PANEL) their maximum over the panels
+    peaks: np.ndarray  # (BATCH,)
+    totals: np.ndarray  # (BATCH,)
+    queue: np.ndarray
+    kept: np.ndarray  # (n_pairs, 2) a frame and a component
+    shares: np.ndarray  # (n_pairs,)
+    block: np.ndarray  # (n_components, width) weighted sums of expanded frames, flat
+
+
+def to_panels(packed: Sequence[np.ndarray], centres: Sequence[np.ndarray]) -> Panels:
+    """Lay packed mixtures out, each filled up with components that no frame can reach."""
+    values = aligned_zeros(sum(round_up(len(each), PANEL) * each.shape[1] for each in packed))
+    start = 0
+    for each in packed:
+        filled = np.zeros((round_up(len(each), PANEL), each.shape[1]), np.float32)
+        filled[:, 0] = np.finfo(np.float32).min
+        filled[: len(each), 0], filled[: len(each), 1:] = each[:, -1], each[:, :-1]
+        panels = filled.reshape(-1, PANEL, each.shape[1]).swapaxes(1, 2)
+        values[start : start + filled.size].reshape(panels.shape)[:] = panels
+        start += filled.size
+    return Panels(values, np.concatenate(centres), np.array([(len(each), each.shape[1] // 2) for each in packed]))
+
+
+def sparse_moments(panels: Panels, frames: Sequence[np.ndarray], weights: np.ndarray, *, squares: bool) -> Moments:
+    """For each mixture's own (n_frames, n_features), whose shape is not checked, and a weight for every frame."""
+    flat = frames[0].ravel() if len(frames) == 1 else np.concatenate([each.ravel() for each in frames])
+    flat = flat if flat.dtype == np.float32 else flat.astype(np.float64)
+    n_numbers = int(panels.shapes.prod(axis=1).sum())
+    moments = Moments(*map(np.zeros, (panels.shapes[:, 0].sum(), n_numbers, n_numbers * squares, 1)))
+    n_frames, scratch = np.array([len(each) for each in frames]), _scratch(*panels.shapes.max(axis=0).tolist())
+    _add_mixtures(panels, flat, n_frames, np.ascontiguousarray(weights, np.float32), scratch, moments)
+    return moments
+
+
+def _scratch(n_components: int, n_features: int) -> _Scratch:
+    n_components, width = round_up(n_components, PANEL), round_up(1 + 2 * n_features, LINE)
+    return _Scratch(
+        batch=aligned_zeros(BATCH * width).reshape(BATCH, width),
+        terms=aligned_zeros(n_components * BATCH),
+        lane_peaks=aligned_zeros(BATCH * PANEL),
+        peaks=np.empty(BATCH, np.float32),
+        totals=np.empty(BATCH, np.float32),
+        queue=np.empty((BATCH * PANEL + 1, 2), np.uint64),
+        kept=np.empty((BATCH * n_components, 2), np.uint32),
+        shares=np.empty(BATCH * n_components + LINE, np.float32),
+        block=aligned_zeros(n_components * width),
+    )
 
 
 @kernel
-def _log_terms(panels: np.ndarray, batch: np.ndarray, n_frames: int, terms: np.ndarray, lane_peaks: np.ndarray) -> None:
-    """Fill `terms`, (n_panels, BATCH, PANEL), and its maximum over the panels, for whole groups of frames."""
-    n_panels, n_columns, _ = panels.shape
+def _expand(frames: np.ndarray, centre: np.ndarray, n_frames: int, batch: np.ndarray) -> bool:
+    """Fill `batch` with centred [1, x, x²], and say whether all are usable."""
+    n_features, usable = len(centre), True
+    for frame in range(n_frames):
+        values, firsts, seconds = frames[frame * n_features :], batch[frame, 1:], batch[frame, 1 + n_features :]
+        batch[frame, 0] = 1
+        for feature in range(n_features):
+            centred = np.float32(values[feature] - centre[feature])
+            firsts[feature], seconds[feature] = centred, centred * centred
+            usable &= abs(centred) < np.float32(FURTHEST_FRAME)
+    return usable
+
+
+@kernel
+def _log_terms(panels: np.ndarray, n_panels: int, n_columns: int, n_frames: int, scratch: _Scratch) -> None:
+    """Fill `terms` and `peaks`, working on whole groups of frames."""
+    batch, lane_peaks = scratch.batch, scratch.lane_peaks
     for panel in range(n_panels):
         model = panel * n_columns * PANEL
         for first in range(0, n_frames, GROUP):
-            a = b = c = d = e = f = load_panel(panels, model + (n_columns - 1) * PANEL)
-            for column in range(n_columns - 1):
-                lanes = load_panel(panels, model + column * PANEL)
-                a = add_scaled(a, batch[first, column], lanes)
-                b = add_scaled(b, batch[first + 1, column], lanes)
-                c = add_scaled(c, batch[first + 2, column], lanes)
-                d = add_scaled(d, batch[first + 3, column], lanes)
-                e = add_scaled(e, batch[first + 4, column], lanes)
-                f = add_scaled(f, batch[first + 5, column], lanes)
+            a = b = c = d = e = f = lanes.load(panels, model, PANEL)
+            for column in range(1, n_columns):
+                factors = lanes.load(panels, model + column * PANEL, PANEL)
+                a = a + factors * batch[first, column]
+                b = b + factors * batch[first + 1, column]
+                c = c + factors * batch[first + 2, column]
+                d = d + factors * batch[first + 3, column]
+                e = e + factors * batch[first + 4, column]
+                f = f + factors * batch[first + 5, column]
             place = first * PANEL
-            for lanes in (a, b, c, d, e, f):
-                store(terms, panel * BATCH * PANEL + place, lanes)
-                store(lane_peaks, place, greater(lanes, load_panel(lane_peaks, place)) if panel else lanes)
+            for terms in (a, b, c, d, e, f):
+                lanes.store(scratch.terms, panel * BATCH * PANEL + place, terms)
+                highest = lanes.greater(terms, lanes.load(lane_peaks, place, PANEL)) if panel else terms
+                lanes.store(lane_peaks, place, highest)
                 place += PANEL
+    for frame in range(n_frames):
+        scratch.peaks[frame] = lanes.greatest(lanes.load(lane_peaks, frame * PANEL, PANEL))
 
 
 @kernel
-def _keep_near_peaks(
-    terms: np.ndarray, peaks: np.ndarray, n_frames: int, queue: np.ndarray, kept: np.ndarray, shares: np.ndarray
-) -> int:
-    """List each frame and component within reach of the frame's peak, and its log share of that peak. Count them.
+def _keep_near_peaks(n_panels: int, n_frames: int, scratch: _Scratch) -> int:
+    """List each frame and component within reach of the frame's peak, and its share of that peak. Count them.
 
     A frame gives up one component at a time, and rejoins the queue if it has more: no branch depends on the data.
     """
-    n_kept = 0
-    for panel in range(len(terms)):
-        head = tail = 0
-        for frame in range(n_frames):
-            bits = bits_from(load_panel(terms, (panel * BATCH + frame) * PANEL), peaks[frame] - np.float32(REACH_NATS))
-            queue[tail, 0], queue[tail, 1] = frame, bits
-            tail += bits != 0
+    queue, kept, shares, peaks = scratch.queue, scratch.kept, scratch.shares, scratch.peaks
+    n_kept, one = np.uint64(0), np.uint64(1)  # numba checks signed indices for counting from the end
+    for panel in range(n_panels):
+        terms = scratch.terms[panel * BATCH * PANEL :]
+        head = tail = np.uint64(0)
+        for row in range(n_frames):
+            bits = lanes.bits_from(lanes.load(terms, row * PANEL, PANEL), peaks[row] - np.float32(REACH_NATS))
+            queue[tail, 0], queue[tail, 1] = row, bits
+            tail += np.uint64(bits != 0)
         while head < tail:
-            for place in range(head, tail):
-                frame, bits = queue[place, 0], queue[place, 1]
-                lane = lowest_bit(bits)
-                kept[n_kept, 0], kept[n_kept, 1] = frame, panel * PANEL + lane
-                shares[n_kept] = terms[panel, frame, lane] - peaks[frame]
-                bits &= bits - 1
-                queue[tail, 0], queue[tail, 1] = frame, bits
-                head, tail, n_kept = head + 1, tail + (bits != 0), n_kept + 1
-    return n_kept
+            frame, bits = queue[head, 0], queue[head, 1]
+            lane = lanes.lowest_bit(bits)
+            kept[n_kept, 0], kept[n_kept, 1] = frame, np.uint64(panel * PANEL) + lane
+            shares[n_kept] = terms[frame * np.uint64(PANEL) + lane] - peaks[frame]
+            bits &= bits - one
+            queue[tail, 0], queue[tail, 1] = frame, bits
+            head, tail, n_kept = head + one, tail + np.uint64(bits != 0), n_kept + one
+    for pair in range(0, int(n_kept), LINE):
+        lanes.store(shares, pair, lanes.exp(lanes.load(shares, pair, LINE)))
+    return int(n_kept)
 
 
 @kernel
-def _exponentiate(values: np.ndarray, n_values: int) -> None:
-    """Overwrite values from -REACH_NATS to 0 with exp(value / 16) ** 16, by a series that compiles to vectors."""
-    one = np.float32(1)
-    for place in range(n_values):
-        power = one
-        for order in range(7, 0, -1):
-            power = one + power * (values[place] * np.float32(1 / (16 * order)))
-        for _ in range(4):
-            power *= power
-        values[place] = power
-
-
-@kernel
-def _add_block(
-    panels: np.ndarray,
-    expanded: np.ndarray,
-    weights: np.ndarray,
-    moments: np.ndarray,
-    batch: np.ndarray,
-    terms: np.ndarray,
-    lane_peaks: np.ndarray,
-    queue: np.ndarray,
-    kept: np.ndarray,
-    shares: np.ndarray,
-    peaks: np.ndarray,
-    totals: np.ndarray,
-) -> float:
-    """Add the expanded frames to `moments`, and return their log-likelihood. The other arrays are scratch space."""
-    width, log_likelihood = batch.shape[1], 0.0
-    for start in range(0, len(expanded), BATCH):
-        n_frames = BATCH if start + BATCH < len(expanded) else len(expanded) - start
-        for frame in range(n_frames):
-            for column in range(expanded.shape[1]):
-                batch[frame, column] = expanded[start + frame, column]
-        _log_terms(panels, batch, n_frames, terms, lane_peaks)
-        for frame in range(n_frames):
-            peaks[frame], totals[frame] = greatest(load_panel(lane_peaks, frame * PANEL)), 0
-        n_kept = _keep_near_peaks(terms, peaks, n_frames, queue, kept, shares)
-        _exponentiate(shares, n_kept)
-        for pair in range(n_kept):
-            totals[kept[pair, 0]] += shares[pair]
-        for frame in range(n_frames):
-            log_likelihood += weights[start + frame] * (peaks[frame] + math.log(np.float64(totals[frame])))
-            totals[frame] = weights[start + frame] / totals[frame]
-        for pair in range(n_kept):
-            source, target = kept[pair, 0] * width, kept[pair, 1] * width
-            share = shares[pair] * totals[kept[pair, 0]]
-            for column in range(0, width, LINE):
-                total = add_scaled(load_line(moments, target + column), share, load_line(batch, source + column))
-                store(moments, target + column, total)
+def _add_pairs(n_kept: int, weights: np.ndarray, width: int, scratch: _Scratch) -> float:
+    """Add the first `width` numbers of the batch's frames to `block`, and return their log-likelihood."""
+    kept, shares, totals, block = scratch.kept, scratch.shares, scratch.totals, scratch.block
+    log_likelihood = 0.0
+    totals[:] = 0
+    for pair in range(n_kept):
+        totals[kept[pair, 0]] += shares[pair]
+    for frame in range(len(weights)):
+        log_likelihood += weights[frame] * (np.float64(scratch.peaks[frame]) + math.log(totals[frame]))
+        totals[frame] = weights[frame] / totals[frame]
+    for pair in range(n_kept):
+        source, target = kept[pair, 0] * scratch.batch.shape[1], kept[pair, 1] * width
+        share = shares[pair] * totals[kept[pair, 0]]
+        for column in range(0, width, LINE):
+            added = lanes.load(scratch.batch, source + column, LINE) * share
+            lanes.store(block, target + column, lanes.load(block, target + column, LINE) + added)
     return log_likelihood
+
+
+@kernel
+def _empty_block(block: np.ndarray, width: int, centre: np.ndarray, moments: Moments) -> None:
+    """Move the block's sums into one mixture's moments."""
+    n_features = len(centre)
+    for component in range(len(moments.counts)):
+        row = block[component * width : (component + 1) * width]
+        count, firsts, seconds = np.float64(row[0]), row[1:], row[1 + n_features :]
+        sums, squares = moments.sums[component * n_features :], moments.squares[component * n_features :]
+        moments.counts[component] += count
+        for feature in range(n_features):
+            sums[feature] += firsts[feature] + count * centre[feature]
+        for feature in range(n_features if len(squares) else 0):
+            squares[feature] += seconds[feature] + centre[feature] * (2.0 * firsts[feature] + count * centre[feature])
+        row[:] = 0
+
+
+@kernel
+def _add_mixture(
+    panels: np.ndarray, centre: np.ndarray, frames: np.ndarray, weights: np.ndarray, scratch: _Scratch, moments: Moments
+) -> None:
+    n_features, n_panels = len(centre), (len(moments.counts) + PANEL - 1) // PANEL
+    width = (n_features * (2 if len(moments.squares) else 1) + LINE) // LINE * LINE
+    block_frames, n_in_block = max(FEWEST_BLOCK_FRAMES, BLOCK_FRAMES_PER_COMPONENT * len(moments.counts)), 0
+    for start in range(0, len(weights), BATCH):
+        own = weights[start : start + BATCH]
+        if not _expand(frames[start * n_features :], centre, len(own), scratch.batch):
+            moments.log_likelihood[0] = np.nan
+            return
+        _log_terms(panels, n_panels, 1 + 2 * n_features, len(own), scratch)
+        moments.log_likelihood[0] += _add_pairs(_keep_near_peaks(n_panels, len(own), scratch), own, width, scratch)
+        n_in_block += BATCH
+        if n_in_block >= block_frames or start + BATCH >= len(weights):
+            _empty_block(scratch.block, width, centre, moments)
+            n_in_block = 0
+
+
+@kernel
+def _add_mixtures(
+    panels: Panels, frames: np.ndarray, n_frames: np.ndarray, weights: np.ndarray, scratch: _Scratch, moments: Moments
+) -> None:
+    values, centres, (counts, sums, squares, log_likelihood) = panels.values, panels.centres, moments
+    for mixture in range(len(n_frames)):
+        n_components, n_features, length = panels.shapes[mixture, 0], panels.shapes[mixture, 1], n_frames[mixture]
+        own = Moments(counts[:n_components], sums, squares, log_likelihood)
+        _add_mixture(values, centres[:n_features], frames, weights[:length], scratch, own)
+        values = values[(n_components + PANEL - 1) // PANEL * PANEL * (1 + 2 * n_features) :]
+        centres, frames, weights = centres[n_features:], frames[length * n_features :], weights[length:]
+        size = n_components * n_features
+        counts, sums, squares = counts[n_components:], sums[size:], squares[size:]

@@ -28,6 +28,8 @@ class Analysis:
     spans: tuple[Span, ...] = ()
     samples: np.ndarray | None = None  # kept only for the systems that make features of their own
     one_talker: bool = False  # the user vouches for this
+    speaker: str | None = None  # these two are what a corpus says of the recording
+    channel_type: str | None = None
 
 
 def analyse(audio: Audio, phones: Recogniser | Alignment, *, keep_samples: bool = False) -> Analysis:

@@ -7,8 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from idiophone.core.alignment import N_STATES, Alignment
+from idiophone.core.kernels import LINE, kernel, lanes, round_up
 from idiophone.core.network import Network
 from idiophone.features.spectrogram import network_blocks
+from idiophone.phones.viterbi import IMPOSSIBLE, Search
 
 CONTEXT_FRAMES = 32  # all that the network sees either side of a frame
 PRIOR_WEIGHT = 0.3
@@ -39,8 +41,6 @@ class Recogniser:
 
     def align(self, energies: np.ndarray) -> Alignment:
         """The phones in a `spectrogram`, (n_frames, 64). Silence, noise and music get none."""
-        from idiophone.phones.viterbi import Search  # numba is slow to import
-
         offsets, stays, entries = self._tables
         search, sureness = Search(stays, entries), [np.zeros(0, np.float32)]
         for block, rows in network_blocks(energies, "wide", CONTEXT_FRAMES):
@@ -53,8 +53,24 @@ class Recogniser:
 
 def _sureness(scores: np.ndarray) -> np.ndarray:
     """(n_frames,) the probability of the likeliest state, less a multiple of that of silence."""
-    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return (1 - DOUBT_WEIGHT * odds[:, -1]) / (odds @ np.ones(odds.shape[1], np.float32))
+    sureness, row = np.empty(len(scores), np.float32), np.full(round_up(scores.shape[1], LINE), IMPOSSIBLE)
+    _fill_sureness(np.ascontiguousarray(scores, np.float32), row, sureness)
+    return sureness
+
+
+@kernel
+def _fill_sureness(scores: np.ndarray, row: np.ndarray, sureness: np.ndarray) -> None:
+    n_states = scores.shape[1]
+    for frame in range(len(scores)):
+        for state in range(n_states):
+            row[state] = scores[frame, state]
+        peaks, odds = lanes.full(IMPOSSIBLE, LINE), lanes.full(0, LINE)
+        for first in range(0, n_states, LINE):
+            peaks = lanes.greater(peaks, lanes.load(row, first, LINE))
+        peak = lanes.greatest(peaks)
+        for first in range(0, n_states, LINE):
+            odds = odds + lanes.exp(lanes.load(row, first, LINE) - peak)
+        sureness[frame] = (1 - DOUBT_WEIGHT * np.exp(row[n_states - 1] - peak)) / lanes.total(odds)
 
 
 def _without_music(alignment: Alignment, sureness: np.ndarray) -> Alignment:

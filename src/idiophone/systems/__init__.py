@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from idiophone.systems.base import System
 
 
+@cache
 def system_kinds() -> list[str]:
     return [module.name.replace("_", "-") for module in pkgutil.iter_modules([str(Path(__file__).parent / "kinds")])]
 

@@ -28,9 +28,10 @@ def nearest_distances(tokens: Tokens, sets: Sequence[Tokens]) -> np.ndarray:
     edges = np.concatenate([[0], lengths.cumsum()])
     cuts = np.unique([*np.searchsorted(edges, range(0, edges[-1], BLOCK_FRAMES)), len(lengths)]).tolist()
     for references, own_lengths, owners in _side_by_side(sets):
+        table = np.empty((3, len(references) + LANES), np.float32)
         for first, end in pairwise(cuts):
             squares = expanded[edges[first] : edges[end]] @ references.T
-            _warp(squares.reshape(len(squares), -1, LANES), lengths[first:end], own_lengths, owners, nearest[first:end])
+            _warp(squares, lengths[first:end], own_lengths, owners, table, nearest[first:end])
     return nearest
 
 
@@ -50,18 +51,21 @@ def _side_by_side(sets: Sequence[Tokens]) -> Iterator[tuple[np.ndarray, np.ndarr
 
 @kernel
 def _warp(
-    squares: np.ndarray, lengths: np.ndarray, own_lengths: np.ndarray, owners: np.ndarray, nearest: np.ndarray
+    squares: np.ndarray,
+    lengths: np.ndarray,
+    own_lengths: np.ndarray,
+    owners: np.ndarray,
+    table: np.ndarray,
+    nearest: np.ndarray,
 ) -> None:
-    """Lower `nearest` by the references whose squared distances are (n_frames, longest, LANES)."""
-    size, zero = squares.shape[1] * LANES, np.float32(0)
-    flat = squares.reshape(len(squares), size)
+    """Lower `nearest` by the references whose squared distances are (n_frames, longest * LANES)."""
+    size, zero = squares.shape[1], np.float32(0)
     # Each row of the table starts with a step that lies before the references' first frame.
-    before, now = np.empty(size + LANES, np.float32), np.empty(size + LANES, np.float32)
-    costs, frame = np.empty(size, np.float32), 0
+    before, now, costs, frame = table[0], table[1], table[2], 0
     for token in range(len(lengths)):
         before[:LANES], before[LANES:] = 0, np.inf
         for _ in range(lengths[token]):
-            row = flat[frame]
+            row = squares[frame]
             now[:LANES] = np.inf
             for at in range(size):
                 cost = np.sqrt(max(row[at], zero))

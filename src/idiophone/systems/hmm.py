@@ -41,7 +41,7 @@ class Hmm:
 def occupancies(hmm: Hmm, frames: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """(n_frames, 3) the chance that each frame is in each state, by the forward-backward algorithm."""
     result = np.empty((len(frames), N_STATES))
-    _forward_backward(hmm.emissions(frames), lengths.astype(np.int64), hmm.log_moves, result)
+    _forward_backward(hmm.emissions(frames), lengths.astype(np.int64), hmm.log_moves, np.empty(N_STATES), result)
     return result
 
 
@@ -85,7 +85,7 @@ def token_ratios(hmm: Hmm, means: np.ndarray, frames: np.ndarray, lengths: np.nd
         own = hmm.emissions(frames[rows])
         emissions += (own - own.max(axis=1, keepdims=True))[:, :, None]
         totals = np.empty((tokens.stop - tokens.start, len(means) + 1))
-        _forward(emissions, lengths[tokens].astype(np.int64), hmm.log_moves, totals)
+        _forward(emissions, lengths[tokens].astype(np.int64), hmm.log_moves, np.empty(N_STATES), totals)
         ratios[tokens] = totals[:, :-1] - totals[:, -1:]
     return ratios
 
@@ -108,8 +108,10 @@ def _step(paths: np.ndarray, moves: np.ndarray) -> None:
 
 
 @kernel
-def _forward(emissions: np.ndarray, lengths: np.ndarray, moves: np.ndarray, totals: np.ndarray) -> None:
-    paths, start = np.empty(N_STATES), 0
+def _forward(
+    emissions: np.ndarray, lengths: np.ndarray, moves: np.ndarray, paths: np.ndarray, totals: np.ndarray
+) -> None:
+    start = 0
     for token in range(len(lengths)):
         for model in range(emissions.shape[2]):
             paths[0], paths[1], paths[2] = 0.0, IMPOSSIBLE, IMPOSSIBLE
@@ -123,8 +125,10 @@ def _forward(emissions: np.ndarray, lengths: np.ndarray, moves: np.ndarray, tota
 
 
 @kernel
-def _forward_backward(emissions: np.ndarray, lengths: np.ndarray, moves: np.ndarray, result: np.ndarray) -> None:
-    paths, start = np.empty(N_STATES), 0
+def _forward_backward(
+    emissions: np.ndarray, lengths: np.ndarray, moves: np.ndarray, paths: np.ndarray, result: np.ndarray
+) -> None:
+    start = 0
     for length in lengths:
         paths[0], paths[1], paths[2] = 0.0, IMPOSSIBLE, IMPOSSIBLE
         for frame in range(start, start + length):

@@ -16,7 +16,7 @@ from idiophone.core.parallel import thread_map
 from idiophone.core.progress import track
 from idiophone.core.settings import Count, CountOrZero, Positive
 from idiophone.gmm.em import components_for, train_mixture
-from idiophone.gmm.mixture import Mixture, Statistics, accumulate, adapt_means, posteriors
+from idiophone.gmm.mixture import Mixture, MixtureSet, Statistics, adapt_means, posteriors
 from idiophone.gmm.scoring import log_likelihood_ratios, stack_models
 from idiophone.systems.base import (
     LISTED,
@@ -141,6 +141,10 @@ class MixtureSystem(System):
         return list(map(Mixture, self.layout.components(self.parameters["weights"]), means, variances))
 
     @cached_property
+    def _background_set(self) -> MixtureSet:
+        return MixtureSet(self.backgrounds)
+
+    @cached_property
     def _deviations(self) -> np.ndarray:
         return np.sqrt(self.parameters["variances"])
 
@@ -152,8 +156,9 @@ class MixtureSystem(System):
         components, dimensions = self.layout.shapes.T
         return super().column_facts(background) | {"dimensions": dimensions, "components": components}
 
-    def _statistics(self, units: Units) -> list[Statistics]:
-        return list(map(accumulate, self.backgrounds, units.vectors))
+    def _statistics(self, units: Units) -> Statistics:
+        """Those of all the columns, end to end."""
+        return self._background_set.accumulate(units.vectors)
 
     def _posteriors(self, column: int, units: Units) -> np.ndarray:
         """(n_vectors, n_components) for one column."""
@@ -172,8 +177,7 @@ class MixtureSystem(System):
 
     def _represent(self, units: Units) -> Arrays:
         statistics = self._statistics(units)
-        counts = np.concatenate([each.counts for each in statistics])
-        sums = np.concatenate([each.sums.ravel() for each in statistics])
+        counts, sums = statistics.counts, statistics.sums
         representation = {
             "amounts": np.array([len(each) for each in units.vectors], np.float32),
             "counts": counts.astype(np.float32),

@@ -18,16 +18,8 @@ class Units:
     tokens: list[np.ndarray]
 
 
-@dataclass(frozen=True, eq=False)
-class LabelledAnalysis(Analysis):
-    """An analysis, with what a corpus says of its recording."""
-
-    speaker: str | None = None
-    channel_type: str | None = None
-
-
 def labelled(analysis: Analysis, *, speaker: str | None = None, channel_type: str | None = None) -> Analysis:
-    return replace(LabelledAnalysis(**vars(analysis)), speaker=speaker, channel_type=channel_type)
+    return replace(analysis, speaker=speaker, channel_type=channel_type)
 
 
 class View:
@@ -36,8 +28,7 @@ class View:
     def __init__(self, analysis: Analysis, band: Band) -> None:
         self._analysis, self.band, self.alignment = analysis, band, analysis.alignment
         self.speech_frames, self.frame_tokens = analysis.alignment.speech_frames()
-        self.speaker: str | None = getattr(analysis, "speaker", None)
-        self.channel_type: str | None = getattr(analysis, "channel_type", None)
+        self.speaker, self.channel_type = analysis.speaker, analysis.channel_type
         self.kept: dict[str, np.ndarray] = {}  # costly results, by a name of their maker's choosing
 
     @property

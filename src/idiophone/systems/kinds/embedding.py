@@ -10,6 +10,8 @@ from typing import Literal, Self
 import numpy as np
 
 from idiophone.core.arrays import Arrays
+from idiophone.core.errors import InputError
+from idiophone.core.kernels import kernel
 from idiophone.core.network import Network
 from idiophone.features.spectrogram import network_blocks
 from idiophone.phones.outside import timed_phones
@@ -115,14 +117,22 @@ def token_sums(network: Network, view: View) -> np.ndarray:
     for block, rows in network_blocks(view.analysis.energies, view.band, CONTEXT_FRAMES):
         edges = np.clip(spans - first + rows.start, rows.start, rows.stop)
         first += rows.stop - rows.start
-        if len(inside := np.flatnonzero(edges[:, 1] > edges[:, 0])):
+        if (edges[:, 1] > edges[:, 0]).any():
             vectors = network(block[None, None])[0]
-            # The sum over all frames before each edge, where a frame takes the vector of its step.
-            steps = np.minimum(edges[inside] // STRIDE, len(vectors) - 1)
-            unused = (STRIDE * (steps + 1) - edges[inside]).astype(np.float32)
-            before = STRIDE * vectors.cumsum(axis=0)[steps] - unused[:, :, None] * vectors[steps]
-            sums[inside] += before[:, 1] - before[:, 0]
+            if vectors.shape[1:] != (N_FEATURES,) or len(vectors) < rows.stop // STRIDE or not len(vectors):
+                raise InputError(f"{network.name}: does not give {N_FEATURES} numbers for every {STRIDE} frames")
+            _add_frames(vectors, np.ascontiguousarray(edges), sums)
     return sums
+
+
+@kernel
+def _add_frames(vectors: np.ndarray, edges: np.ndarray, sums: np.ndarray) -> None:
+    """Add each token's frames, from one of its (n_tokens, 2) `edges` to the other. A frame takes its step's vector."""
+    for token in range(len(edges)):
+        for frame in range(edges[token, 0], edges[token, 1]):
+            vector = vectors[min(frame // STRIDE, len(vectors) - 1)]
+            for feature in range(sums.shape[1]):
+                sums[token, feature] += vector[feature]
 
 
 SYSTEM = Embedding

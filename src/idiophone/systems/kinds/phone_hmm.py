@@ -13,7 +13,7 @@ from idiophone.core.parallel import thread_map
 from idiophone.core.progress import track
 from idiophone.core.settings import Count
 from idiophone.features.front_end import FrontEnd
-from idiophone.gmm.mixture import Mixture, Statistics, posteriors
+from idiophone.gmm.mixture import Mixture, Statistics, end_to_end, posteriors
 from idiophone.systems.base import LISTED, add_rows
 from idiophone.systems.hmm import Hmm, occupancies, state_statistics, token_ratios, train_hmm
 from idiophone.systems.mixtures import MixtureSettings, MixtureSystem, unseen_mixture
@@ -78,12 +78,9 @@ class PhoneHmm(MixtureSystem):
 
         return list(map(Hmm, map(states, self.backgrounds), self.parameters["stays"]))
 
-    def _statistics(self, units: Units) -> list[Statistics]:
+    def _statistics(self, units: Units) -> Statistics:
         columns = map(state_statistics, self.hmms, units.vectors, map(token_lengths, units.tokens))
-        return [
-            Statistics(np.concatenate([s.counts for s in states]), np.concatenate([s.sums for s in states]), None, 0.0)
-            for states in columns
-        ]
+        return end_to_end([state for states in columns for state in states])
 
     def _posteriors(self, column: int, units: Units) -> np.ndarray:
         hmm, frames = self.hmms[column], units.vectors[column]
