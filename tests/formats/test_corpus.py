@@ -98,6 +98,16 @@ def test_a_written_manifest_reads_back(tmp_path_factory, rows, extension):
     assert read_corpus(folder / f"list.{extension}") == recordings
 
 
+def test_one_name_in_two_spellings_is_never_two(tmp_path):
+    rows = "id,path,speaker,session\na,a.wav,Zoë Li,May\nb,b.wav,Zoe\u0308\u00a0Li,June\nc,c.wav,Bob,may\n"
+    (path := tmp_path / "m.csv").write_text(rows, "utf-8")
+    assert [each.speaker for each in read_corpus(path)] == ["Zoë Li", "Zoë Li", "Bob"]
+    for row, cause in (("bob,June", "speaker 'bob'.*line 4"), ("Bob,May", "session 'May'.*line 4")):
+        path.write_text(f"{rows}d,d.wav,{row}\n", "utf-8")
+        with pytest.raises(InputError, match=f"line 5: the {cause}"):
+            read_corpus(path)
+
+
 def test_a_formula_is_written_as_text(tmp_path):
     write_manifest([Recording("=SUM(A1)", tmp_path / "a.wav")], tmp_path / "list.csv")
     assert (tmp_path / "list.csv").read_text() == "id,path\n'=SUM(A1),a.wav\n"

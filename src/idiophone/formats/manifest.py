@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from idiophone.core.files import PathLike
 from idiophone.core.recording import Recording
 from idiophone.formats.selection import format_seconds, recording_from_fields
 from idiophone.formats.table import read_table, write_table
-from idiophone.formats.text import located, parse_seconds, quoted
+from idiophone.formats.text import folded, located, parse_seconds, quoted
 
 _COLUMNS = {
     "id": ("utteranceid", "uttid", "utterance", "utt", "segmentid", "recordingid", "fileid"),
@@ -38,7 +39,7 @@ def read_manifest(path: PathLike) -> list[Recording]:
     _check_decimal_marks(path, rows)
     folder = Path(path).parent
     lines: dict[str, int] = {}
-    recordings = []
+    recordings, spellings = [], _Spellings()
     for number, fields in rows:
         with located(path, number):
             for column in ("id", "path"):
@@ -50,8 +51,30 @@ def read_manifest(path: PathLike) -> list[Recording]:
                 end = parse_seconds(fields["start"], "start") + parse_seconds(fields["duration"], "duration")
                 fields["end"] = format_seconds(end)
             fields |= {column: fields[column].lower() for column in _KEYWORD_COLUMNS if column in fields}
+            if "speaker" in fields:
+                fields["speaker"] = spellings.settled("speaker", fields["speaker"], number)
+            if "session" in fields:
+                fields["session"] = spellings.settled("session", fields["session"], number, fields.get("speaker"))
             recordings.append(recording_from_fields(fields, folder))
     return recordings
+
+
+class _Spellings:
+    """One name typed in two ways would make two speakers of one, or let a same-speaker trial stay in one session."""
+
+    def __init__(self) -> None:
+        self._first: dict[tuple[str, str | None, str], tuple[str, str, int]] = {}
+
+    def settled(self, column: str, name: str, line: int, speaker: str | None = None) -> str:
+        """The first spelling, if only its blanks or the coding of its accents differ. Capitals might be meant."""
+        looks = unicodedata.normalize("NFC", " ".join(name.split()))
+        first, first_looks, first_line = self._first.setdefault((column, speaker, folded(looks)), (name, looks, line))
+        if looks != first_looks:
+            raise InputError(
+                f"the {column} {quoted(name)} differs only in capitals from {quoted(first)} on line {first_line}; "
+                "write them alike if they are one, and less alike if they are two"
+            )
+        return first
 
 
 def _check_decimal_marks(path: PathLike, rows: list[tuple[int, dict[str, str]]]) -> None:

@@ -1,5 +1,6 @@
 """What every reader of a text file needs: its characters, its lines, its numbers, and errors that say where."""
 
+import logging
 import re
 import threading
 import unicodedata
@@ -20,6 +21,7 @@ _TIME = re.compile(rf"(?:(?:(\d{{1,4}}):)?(\d{{1,6}}):(?=[0-5]\d(?!\d)))?({NUMBE
 _GROUPED = re.compile(r"([-+]?\d{1,3})([,.'\s])(\d{3}(?:\2\d{3})*(?!\2)[.,]\d+)")
 
 T = TypeVar("T")
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # or it prints a line before our own message
 
 
 def read_bytes(path: PathLike) -> bytes:
