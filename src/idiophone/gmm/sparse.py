@@ -17,8 +17,7 @@ FURTHEST_FRAME = 1e12  # from the centre; beyond it a float32 density can overfl
 GROUP = 6  # frames; their densities under one panel of components fill the processor's vector registers
 PANEL = 64 if "+avx512f" in processor()[2] else 16
 BATCH = 8 * GROUP  # frames that meet a panel while it is in the nearest cache
-FEWEST_BLOCK_FRAMES = 256  # float32 adds up one block only, and float64 adds up the blocks
-BLOCK_FRAMES_PER_COMPONENT = 4
+BLOCK = 20 * BATCH  # frames that are added up in float32, a panel at a time; float64 adds up the blocks
 
 
 class Panels(NamedTuple):
@@ -39,15 +38,16 @@ class Moments(NamedTuple):
 
 
 class _Scratch(NamedTuple):
-    batch: np.ndarray  # (BATCH, width) expanded frames
-    terms: np.ndarray  # (n_panels, BATCH, PANEL) log(weight * density)
-    lane_peaks: np.ndarray  # (BATCH, PANEL) their maximum over the panels
+    expanded: np.ndarray  # (BLOCK, width) centred [1, x, x²]
+    terms: np.ndarray  # (n_panels, BATCH, PANEL) log(weight * density), flat
+    lane_peaks: np.ndarray  # (BATCH, PANEL) their maximum over the panels, flat
     peaks: np.ndarray  # (BATCH,)
-    totals: np.ndarray  # (BATCH,)
     queue: np.ndarray
-    kept: np.ndarray  # (n_pairs, 2) a frame and a component
-    shares: np.ndarray  # (n_pairs,)
-    block: np.ndarray  # (n_components, width) weighted sums of expanded frames, flat
+    kept: np.ndarray  # (n_pairs, 2) a frame of its batch and a component of its panel
+    shares: np.ndarray  # (n_pairs,) of the frame's peak
+    starts: np.ndarray  # (n_batches * n_panels + 1,) where the pairs of each batch and panel start
+    scales: np.ndarray  # (BLOCK,) what turns a frame's shares into weighted posteriors
+    panel_sums: np.ndarray  # (PANEL, width) weighted sums of expanded frames, flat
 
 
 def to_panels(packed: Sequence[np.ndarray], centres: Sequence[np.ndarray]) -> Panels:
@@ -70,23 +70,26 @@ def sparse_moments(panels: Panels, frames: Sequence[np.ndarray], weights: np.nda
     flat = flat if flat.dtype == np.float32 else flat.astype(np.float64)
     n_numbers = int(panels.shapes.prod(axis=1).sum())
     moments = Moments(*map(np.zeros, (panels.shapes[:, 0].sum(), n_numbers, n_numbers * squares, 1)))
-    n_frames, scratch = np.array([len(each) for each in frames]), _scratch(*panels.shapes.max(axis=0).tolist())
+    n_frames = np.array([len(each) for each in frames])
+    scratch = _scratch(int(n_frames.max()), *panels.shapes.max(axis=0).tolist())
     _add_mixtures(panels, flat, n_frames, np.ascontiguousarray(weights, np.float32), scratch, moments)
     return moments
 
 
-def _scratch(n_components: int, n_features: int) -> _Scratch:
-    n_components, width = round_up(n_components, PANEL), round_up(1 + 2 * n_features, LINE)
+def _scratch(n_frames: int, n_components: int, n_features: int) -> _Scratch:
+    n_frames, n_components = min(round_up(n_frames, BATCH), BLOCK), round_up(n_components, PANEL)
+    width = round_up(1 + 2 * n_features, LINE)
     return _Scratch(
-        batch=aligned_zeros(BATCH * width).reshape(BATCH, width),
+        expanded=aligned_zeros(n_frames * width).reshape(n_frames, width),
         terms=aligned_zeros(n_components * BATCH),
         lane_peaks=aligned_zeros(BATCH * PANEL),
         peaks=np.empty(BATCH, np.float32),
-        totals=np.empty(BATCH, np.float32),
         queue=np.empty((BATCH * PANEL + 1, 2), np.uint64),
-        kept=np.empty((BATCH * n_components, 2), np.uint32),
-        shares=np.empty(BATCH * n_components + LINE, np.float32),
-        block=aligned_zeros(n_components * width),
+        kept=np.empty((n_frames * n_components, 2), np.uint8),
+        shares=np.empty(n_frames * n_components + LINE, np.float32),
+        starts=np.zeros(n_frames // BATCH * n_components // PANEL + 1, np.int64),
+        scales=np.empty(n_frames, np.float32),
+        panel_sums=aligned_zeros(PANEL * width),
     )
 
 
@@ -105,9 +108,11 @@ def _expand(frames: np.ndarray, centre: np.ndarray, n_frames: int, batch: np.nda
 
 
 @kernel
-def _log_terms(panels: np.ndarray, n_panels: int, n_columns: int, n_frames: int, scratch: _Scratch) -> None:
+def _log_terms(
+    panels: np.ndarray, n_panels: int, n_columns: int, batch: np.ndarray, n_frames: int, scratch: _Scratch
+) -> None:
     """Fill `terms` and `peaks`, working on whole groups of frames."""
-    batch, lane_peaks = scratch.batch, scratch.lane_peaks
+    lane_peaks = scratch.lane_peaks
     for panel in range(n_panels):
         model = panel * n_columns * PANEL
         for first in range(0, n_frames, GROUP):
@@ -131,14 +136,14 @@ def _log_terms(panels: np.ndarray, n_panels: int, n_columns: int, n_frames: int,
 
 
 @kernel
-def _keep_near_peaks(n_panels: int, n_frames: int, scratch: _Scratch) -> int:
-    """List each frame and component within reach of the frame's peak, and its share of that peak. Count them.
+def _keep_near_peaks(n_frames: int, starts: np.ndarray, scratch: _Scratch) -> None:
+    """List each frame and component within reach of the frame's peak, and its share, from `starts[0]` on.
 
     A frame gives up one component at a time, and rejoins the queue if it has more: no branch depends on the data.
     """
     queue, kept, shares, peaks = scratch.queue, scratch.kept, scratch.shares, scratch.peaks
-    n_kept, one = np.uint64(0), np.uint64(1)  # numba checks signed indices for counting from the end
-    for panel in range(n_panels):
+    n_kept, one = np.uint64(starts[0]), np.uint64(1)  # numba checks signed indices for counting from the end
+    for panel in range(len(starts) - 1):
         terms = scratch.terms[panel * BATCH * PANEL :]
         head = tail = np.uint64(0)
         for row in range(n_frames):
@@ -148,42 +153,48 @@ def _keep_near_peaks(n_panels: int, n_frames: int, scratch: _Scratch) -> int:
         while head < tail:
             frame, bits = queue[head, 0], queue[head, 1]
             lane = lanes.lowest_bit(bits)
-            kept[n_kept, 0], kept[n_kept, 1] = frame, np.uint64(panel * PANEL) + lane
+            kept[n_kept, 0], kept[n_kept, 1] = frame, lane
             shares[n_kept] = terms[frame * np.uint64(PANEL) + lane] - peaks[frame]
             bits &= bits - one
             queue[tail, 0], queue[tail, 1] = frame, bits
             head, tail, n_kept = head + one, tail + np.uint64(bits != 0), n_kept + one
-    for pair in range(0, int(n_kept), LINE):
+        starts[panel + 1] = n_kept
+    for pair in range(starts[0], starts[-1], LINE):
         lanes.store(shares, pair, lanes.exp(lanes.load(shares, pair, LINE)))
-    return int(n_kept)
 
 
 @kernel
-def _add_pairs(n_kept: int, weights: np.ndarray, width: int, scratch: _Scratch) -> float:
-    """Add the first `width` numbers of the batch's frames to `block`, and return their log-likelihood."""
-    kept, shares, totals, block = scratch.kept, scratch.shares, scratch.totals, scratch.block
-    log_likelihood = 0.0
-    totals[:] = 0
-    for pair in range(n_kept):
-        totals[kept[pair, 0]] += shares[pair]
+def _normalise(first: int, end: int, weights: np.ndarray, scales: np.ndarray, scratch: _Scratch) -> float:
+    """Fill a batch's `scales` from its pairs, and return its log-likelihood."""
+    kept, shares, log_likelihood = scratch.kept[first:end], scratch.shares[first:end], 0.0
+    scales[:] = 0
+    for pair in range(len(kept)):
+        scales[kept[pair, 0]] += shares[pair]
     for frame in range(len(weights)):
-        log_likelihood += weights[frame] * (np.float64(scratch.peaks[frame]) + math.log(totals[frame]))
-        totals[frame] = weights[frame] / totals[frame]
-    for pair in range(n_kept):
-        source, target = kept[pair, 0] * scratch.batch.shape[1], kept[pair, 1] * width
-        share = shares[pair] * totals[kept[pair, 0]]
-        for column in range(0, width, LINE):
-            added = lanes.load(scratch.batch, source + column, LINE) * share
-            lanes.store(block, target + column, lanes.load(block, target + column, LINE) + added)
+        log_likelihood += weights[frame] * (np.float64(scratch.peaks[frame]) + math.log(scales[frame]))
+        scales[frame] = weights[frame] / scales[frame]
     return log_likelihood
 
 
 @kernel
-def _empty_block(block: np.ndarray, width: int, centre: np.ndarray, moments: Moments) -> None:
-    """Move the block's sums into one mixture's moments."""
+def _add_pairs(first: int, end: int, first_frame: int, width: int, scratch: _Scratch) -> None:
+    """Add the first `width` numbers of a batch's frames to `panel_sums`."""
+    kept, shares, sums = scratch.kept[first:end], scratch.shares[first:end], scratch.panel_sums
+    batch, scales = scratch.expanded[first_frame:], scratch.scales[first_frame:]
+    for pair in range(len(kept)):
+        source, target = np.int64(kept[pair, 0]) * batch.shape[1], np.int64(kept[pair, 1]) * width
+        share = shares[pair] * scales[kept[pair, 0]]
+        for column in range(0, width, LINE):
+            added = lanes.load(batch, source + column, LINE) * share
+            lanes.store(sums, target + column, lanes.load(sums, target + column, LINE) + added)
+
+
+@kernel
+def _empty_panel(panel: int, panel_sums: np.ndarray, width: int, centre: np.ndarray, moments: Moments) -> None:
+    """Move a panel's sums into one mixture's moments."""
     n_features = len(centre)
-    for component in range(len(moments.counts)):
-        row = block[component * width : (component + 1) * width]
+    for component in range(panel * PANEL, min((panel + 1) * PANEL, len(moments.counts))):
+        row = panel_sums[component % PANEL * width :][:width]
         count, firsts, seconds = np.float64(row[0]), row[1:], row[1 + n_features :]
         sums, squares = moments.sums[component * n_features :], moments.squares[component * n_features :]
         moments.counts[component] += count
@@ -195,23 +206,27 @@ def _empty_block(block: np.ndarray, width: int, centre: np.ndarray, moments: Mom
 
 
 @kernel
-def _add_mixture(
+def _add_block(
     panels: np.ndarray, centre: np.ndarray, frames: np.ndarray, weights: np.ndarray, scratch: _Scratch, moments: Moments
 ) -> None:
     n_features, n_panels = len(centre), (len(moments.counts) + PANEL - 1) // PANEL
     width = (n_features * (2 if len(moments.squares) else 1) + LINE) // LINE * LINE
-    block_frames, n_in_block = max(FEWEST_BLOCK_FRAMES, BLOCK_FRAMES_PER_COMPONENT * len(moments.counts)), 0
-    for start in range(0, len(weights), BATCH):
-        own = weights[start : start + BATCH]
-        if not _expand(frames[start * n_features :], centre, len(own), scratch.batch):
+    n_batches = (len(weights) + BATCH - 1) // BATCH
+    for batch in range(n_batches):
+        first, starts = batch * BATCH, scratch.starts[batch * n_panels : (batch + 1) * n_panels + 1]
+        own, expanded = weights[first : first + BATCH], scratch.expanded[first:]
+        if not _expand(frames[first * n_features :], centre, len(own), expanded):
             moments.log_likelihood[0] = np.nan
             return
-        _log_terms(panels, n_panels, 1 + 2 * n_features, len(own), scratch)
-        moments.log_likelihood[0] += _add_pairs(_keep_near_peaks(n_panels, len(own), scratch), own, width, scratch)
-        n_in_block += BATCH
-        if n_in_block >= block_frames or start + BATCH >= len(weights):
-            _empty_block(scratch.block, width, centre, moments)
-            n_in_block = 0
+        _log_terms(panels, n_panels, 1 + 2 * n_features, expanded, len(own), scratch)
+        _keep_near_peaks(len(own), starts, scratch)
+        scales = scratch.scales[first : first + BATCH]
+        moments.log_likelihood[0] += _normalise(starts[0], starts[-1], own, scales, scratch)
+    for panel in range(n_panels):
+        for batch in range(n_batches):
+            place = batch * n_panels + panel
+            _add_pairs(scratch.starts[place], scratch.starts[place + 1], batch * BATCH, width, scratch)
+        _empty_panel(panel, scratch.panel_sums, width, centre, moments)
 
 
 @kernel
@@ -222,7 +237,9 @@ def _add_mixtures(
     for mixture in range(len(n_frames)):
         n_components, n_features, length = panels.shapes[mixture, 0], panels.shapes[mixture, 1], n_frames[mixture]
         own = Moments(counts[:n_components], sums, squares, log_likelihood)
-        _add_mixture(values, centres[:n_features], frames, weights[:length], scratch, own)
+        for first in range(0, length, BLOCK):
+            block = weights[first : min(first + BLOCK, length)]
+            _add_block(values, centres[:n_features], frames[first * n_features :], block, scratch, own)
         values = values[(n_components + PANEL - 1) // PANEL * PANEL * (1 + 2 * n_features) :]
         centres, frames, weights = centres[n_features:], frames[length * n_features :], weights[length:]
         size = n_components * n_features
