@@ -5,7 +5,7 @@ from synthetic import EXAMPLES
 import idiophone
 from idiophone.features.spectrogram import network_blocks
 from idiophone.formats.audio import read_audio
-from idiophone.systems.cosine import column_cosines, unit_rows
+from idiophone.systems.cosine import column_cosines, cosines_against, to_bytes, unit_rows
 from idiophone.systems.kinds.embedding import token_sums
 from idiophone.systems.supervectors import Compensation, Layout, fit_compensation
 from idiophone.units.view import View
@@ -58,6 +58,15 @@ def test_column_cosines_split_the_dot_product(rows):
     expected = np.add.reduceat(known[pairs[0]] * questioned[pairs[1]], LAYOUT.edges[:-1], axis=1)
     found = column_cosines(known, [{"vector": each} for each in questioned], pairs, LAYOUT.edges)
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_packed_vectors_give_their_cosines_however_many_blocks_they_fill():
+    rng = np.random.default_rng(0)
+    known, questioned = to_bytes(rng.normal(size=(150, 5000))), unit_rows(rng.normal(size=(2, 5000)))
+    known[7] = 0
+    score = cosines_against([{"vector": each} for each in known], np.array([0, 3000, 5000]))
+    found = score([{"vector": each} for each in questioned], (np.repeat(range(150), 2), np.tile(range(2), 150)))
+    np.testing.assert_allclose(found.sum(axis=1), (unit_rows(known) @ questioned.T).ravel(), atol=1e-6)
 
 
 def test_networks_in_blocks_give_what_one_pass_does():

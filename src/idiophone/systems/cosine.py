@@ -1,13 +1,14 @@
 """Session compensation, and cosines that split by column."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from idiophone.core.arrays import Arrays
-from idiophone.systems.base import Pairs
+from idiophone.systems.base import Pairs, PairScorer, stacked
 
 BYTE_LEVELS = 127
+BLOCK_NUMBERS = 2**17  # packed vectors are widened this many at a time, which stay in the cache
 
 
 def to_bytes(vectors: np.ndarray) -> np.ndarray:
@@ -48,12 +49,29 @@ def needed_rows(enrolled: np.ndarray, pairs: Pairs) -> tuple[np.ndarray, np.ndar
     return (enrolled[needed], positions) if 4 * len(needed) < len(enrolled) else (enrolled, pairs[0])
 
 
+def _widened(vectors: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """(n, n_features) as float32, a few rows at a time."""
+    size = max(BLOCK_NUMBERS // max(vectors.shape[1], 1), 64)
+    for start in range(0, len(vectors), size):
+        yield slice(start, start + size), vectors[start : start + size].astype(np.float32, copy=False)
+
+
 def column_cosines(enrolled: np.ndarray, probes: Sequence[Arrays], pairs: Pairs, edges: np.ndarray) -> np.ndarray:
     """(n_pairs, n_columns): the part of each dot product that lies between neighbouring `edges`."""
     known, rows = needed_rows(enrolled, pairs)
-    questioned = np.stack([probe["vector"] for probe in probes])
-    places = rows * len(questioned) + pairs[1]
+    questioned = stacked(probes, "vector")
+    places, table = rows * len(questioned) + pairs[1], np.empty((len(known), len(questioned)), np.float32)
     parts = np.empty((len(edges) - 1, len(places)), np.float32)
     for part, start, end in zip(parts, edges, edges[1:], strict=False):
-        (known[:, start:end] @ questioned[:, start:end].T).take(places, out=part)
+        for block, vectors in _widened(known[:, start:end]):
+            np.matmul(vectors, questioned[:, start:end].T, out=table[block])
+        table.take(places, out=part)
     return parts.T
+
+
+def cosines_against(enrolments: Sequence[Arrays], edges: np.ndarray) -> PairScorer:
+    """For probes of length 1, and enrolled vectors of any length. Those packed as bytes stay so."""
+    enrolled = stacked(enrolments, "vector")
+    lengths = np.sqrt(np.concatenate([np.vecdot(vectors, vectors) for _, vectors in _widened(enrolled)]))
+    scales = 1 / np.maximum(lengths, 1e-20)[:, None]
+    return lambda probes, pairs: column_cosines(enrolled, probes, pairs, edges) * scales[pairs[0]]

@@ -27,7 +27,7 @@ from idiophone.systems.base import (
     score_in_blocks,
     stacked,
 )
-from idiophone.systems.cosine import column_cosines, to_bytes, unit_rows
+from idiophone.systems.cosine import cosines_against, to_bytes, unit_rows
 from idiophone.systems.supervectors import Compensation, Layout, fit_compensation
 from idiophone.units.view import Units, View
 
@@ -217,8 +217,7 @@ class MixtureSystem(System):
     def against(self, enrolments: Sequence[Arrays]) -> PairScorer:
         if self.settings.scoring == "paper":
             return self._likelihood_ratios_against(stacked(enrolments, "means"))
-        enrolled = unit_rows(stacked(enrolments, "vector"))
-        return lambda probes, pairs: column_cosines(enrolled, probes, pairs, self.layout.edges)
+        return cosines_against(enrolments, self.layout.edges)
 
     def _likelihood_ratios_against(self, means: np.ndarray) -> PairScorer:
         blocks = self.layout.blocks(means)

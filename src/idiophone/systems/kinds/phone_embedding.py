@@ -12,7 +12,7 @@ import numpy as np
 from idiophone.core.arrays import Arrays
 from idiophone.core.settings import CountOrZero
 from idiophone.systems.base import PairScorer, stacked
-from idiophone.systems.cosine import column_cosines, to_bytes, unit_rows, whitening_of
+from idiophone.systems.cosine import cosines_against, to_bytes, unit_rows, whitening_of
 from idiophone.systems.kinds.embedding import Embedding, EmbeddingSettings, phone_means
 from idiophone.systems.supervectors import Compensation, Layout, fit_compensation
 from idiophone.units.view import View
@@ -62,8 +62,7 @@ class PhoneEmbedding(Embedding):
         return {"vector": to_bytes(enrolment["vector"])}
 
     def against(self, enrolments: Sequence[Arrays]) -> PairScorer:
-        enrolled = unit_rows(stacked(enrolments, "vector"))
-        return lambda probes, pairs: column_cosines(enrolled, probes, pairs, self.layout.edges)
+        return cosines_against(enrolments, self.layout.edges)
 
     def token_scores(self, enrolment: Arrays, view: View) -> np.ndarray:
         amounts, sums = self._statistics([self.represent(view)])
