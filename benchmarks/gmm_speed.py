@@ -3,7 +3,8 @@
     micromamba create -y -p ./kaldi -c conda-forge 'kaldi=*=cpu*'
     PATH="$PATH:$PWD/kaldi/bin" python benchmarks/gmm_speed.py
 
-Kaldi's times leave out its start-up and its reading and writing of models.
+Kaldi's times leave out its start-up and its reading and writing of models. Every BLAS picks its own kernel, and work
+for one core is held to the same core on both sides, since the cores of a shared machine differ.
 """
 
 import argparse
@@ -14,10 +15,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from sklearn.mixture import GaussianMixture
+from speed import usual_environment
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from idiophone.gmm.em import expectation, maximise
@@ -29,6 +33,7 @@ N_FEATURES = 40
 N_COMPONENTS = 2048
 N_PRESELECTED = 30  # what Kaldi's recipes keep for training
 RECORDING_FRAMES = 3000
+FIRST_CORE, SECOND_CORE, BOTH_CORES = slice(1), slice(1, 2), slice(2)
 MEAN_SPREAD = 0.85  # components then overlap as they do on speech: about 60 are within reach of a frame's best
 
 
@@ -40,6 +45,17 @@ def seconds(work, repeats: int = 1) -> float:
         work()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+@contextmanager
+def on_cores(chosen: slice) -> Iterator[None]:
+    """Hold this thread, and the threads and processes that it starts, to some of its cores."""
+    allowed = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, allowed[chosen])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 def synthetic(n_frames: int) -> tuple[Mixture, np.ndarray]:
@@ -79,19 +95,19 @@ class Kaldi:
 
     def _run(self, command: str) -> None:
         one_core = os.environ | dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), "1")
-        done = subprocess.run(command.split(), cwd=self.folder, env=one_core, capture_output=True, text=True)
+        with on_cores(FIRST_CORE):
+            done = subprocess.run(command.split(), cwd=self.folder, env=one_core, capture_output=True, text=True)
         if done.returncode:
             sys.exit(f"{command} failed:\n{done.stderr}")
 
 
-def our_pass(mixture: Mixture, frames: np.ndarray, n_threads: int) -> float:
-    os.environ["IDIOPHONE_THREADS"] = str(n_threads)
-
+def our_pass(mixture: Mixture, frames: np.ndarray, cores: slice) -> float:
     def one_pass() -> None:
         fresh = Mixture(mixture.weights, mixture.means, mixture.variances)  # packing is part of a pass
         maximise(expectation(fresh, frames), fresh)
 
-    return seconds(one_pass, 5)
+    with on_cores(cores):
+        return seconds(one_pass, 5)
 
 
 def scikit_learn_pass(mixture: Mixture, frames: np.ndarray) -> float:
@@ -104,7 +120,7 @@ def scikit_learn_pass(mixture: Mixture, frames: np.ndarray) -> float:
 
 def blas_gflops() -> float:
     square = np.ones((2048, 2048), np.float32)
-    with threadpool_limits(1):
+    with threadpool_limits(1), on_cores(FIRST_CORE):
         return 2 * 2048**3 / seconds(lambda: square @ square, 5) / 1e9
 
 
@@ -115,7 +131,9 @@ def show(work: str, theirs: float, ours: float, target: float | None = None) -> 
 def time_training(folder: Path, mixture: Mixture, frames: np.ndarray) -> float:
     """Print the rows for an EM pass, and return its time on one core."""
     kaldi = Kaldi(folder, mixture, frames)
-    one_core, two_cores = our_pass(mixture, frames, 1), our_pass(mixture, frames, 2)
+    one_core, other_core, two_cores = (
+        our_pass(mixture, frames, each) for each in (FIRST_CORE, SECOND_CORE, BOTH_CORES)
+    )
     full = kaldi.seconds("gmm-global-acc-stats model ark:{frames} statistics")
     show("EM pass, one core: Kaldi gmm-global-acc-stats", full, one_core, 25)
     selecting = kaldi.seconds(f"gmm-gselect --n={N_PRESELECTED} model ark:{{frames}} ark:{{frames}}.best")
@@ -123,7 +141,12 @@ def time_training(folder: Path, mixture: Mixture, frames: np.ndarray) -> float:
     show(f"  with {N_PRESELECTED} preselected components", selected, one_core, 5)
     show("  and the time to select them", selected + selecting, one_core)
     show("EM pass, two cores: scikit-learn", scikit_learn_pass(mixture, frames), two_cores, 30)
-    show("EM pass: our one core against our two", one_core, two_cores, 1.8)
+    show(
+        "EM pass: our two cores alone, at their mean rate, and together",
+        2 / (1 / one_core + 1 / other_core),
+        two_cores,
+        1.8,
+    )
     return one_core
 
 
@@ -131,7 +154,7 @@ def time_scoring(folder: Path, mixture: Mixture, recording: np.ndarray, n_models
     means = np.random.default_rng(1).standard_normal((n_models, *mixture.means.shape), np.float32)
     means *= 0.1
     means += mixture.means
-    with threadpool_limits(1):
+    with threadpool_limits(1), on_cores(FIRST_CORE):
         stack = stack_models(mixture, means)
         ours = seconds(lambda: summed_ratios(mixture, stack, recording), 3)
         unprepared = seconds(lambda: summed_ratios(mixture, means, recording))
@@ -151,6 +174,9 @@ def main() -> None:
     options = parser.parse_args()
     if not shutil.which("gmm-global-acc-stats"):
         parser.error("Kaldi's programs are not on PATH: see --help")
+    if "OPENBLAS_CORETYPE" in os.environ:  # it is read on import, so start again without it
+        os.execve(sys.executable, [sys.executable, *sys.argv], usual_environment())
+    os.environ.pop("IDIOPHONE_THREADS", None)
     mixture, frames = synthetic(options.frames)
     shares = posteriors(mixture, frames[:1000])
     n_near = (shares > shares.max(axis=1, keepdims=True) * np.exp(-REACH_NATS)).sum(axis=1).mean()
@@ -158,16 +184,14 @@ def main() -> None:
         f"{pool['internal_api']} {pool.get('architecture')}" for pool in threadpool_info() if pool["user_api"] == "blas"
     }
     print(f"{len(frames):,} frames x {N_FEATURES} x {N_COMPONENTS} components, {n_near:.0f} of which share a frame")
-    print(
-        f"BLAS kernel: {', '.join(sorted(kernels))}; OPENBLAS_CORETYPE: {os.environ.get('OPENBLAS_CORETYPE', 'unset')}"
-    )
+    print(f"BLAS kernel: {', '.join(sorted(kernels))}")
     print(f"{'':<62}{'peer, s':>9}{'ours, s':>9}{'ratio':>9}{'target':>8}")
     with tempfile.TemporaryDirectory() as folder:
         one_core = time_training(Path(folder), mixture, frames)
         time_scoring(Path(folder), mixture, frames[:RECORDING_FRAMES], options.models)
     ours, peak = 2 * len(frames) * mixture.packed.size / one_core / 1e9, blas_gflops()
     print(f"Counting only its density product, a pass runs at {ours:.0f} GFLOP/s on one core:")
-    print(f"{ours / peak:.0%} of the {peak:.0f} that this BLAS kernel reaches on a large square product.")
+    print(f"{ours / peak:.0%} of the {peak:.0f} that BLAS reaches on a large square product, the machine's peak.")
 
 
 if __name__ == "__main__":

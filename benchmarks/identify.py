@@ -108,14 +108,18 @@ def report_chunk_times(store, name, side):
           f"{np.mean(seconds[36:]):.3f} s in seconds 36-56")  # fmt: skip
 
 
-def report_search(path, known, tests, n_speakers):
-    """The store is filled with copies of the real speakers under other names, which cost as much to search."""
+def fill_store(path, known, n_speakers):
+    """With copies of the real speakers under other names, which cost as much to search."""
     folder = StoreFolder(path)
     model = folder.model()
     parts = [speaker_parts(each, model) for each in known]
     for number in range(n_speakers - len(folder.stamps())):
         speaker = Speaker(f"copy {number}", known[number % len(known)].quality, ())
         folder.path_of(speaker.name).write_bytes(speaker_to_bytes(speaker, parts[number % len(known)], model))
+
+
+def report_search(path, known, tests, n_speakers):
+    fill_store(path, known, n_speakers)
     store, audios = Store(path), list(read_audios(tests[:6]))
     results, (first, *later) = zip(*(timed(lambda audio=audio: store.identify(audio)) for audio in audios), strict=True)
     store.enroll("one more", audios[0])
@@ -123,7 +127,7 @@ def report_search(path, known, tests, n_speakers):
     print(f"first call, which loads them: {first:.2f} s")
     print(f"later calls: median {np.median(later):.2f} s, most {max(later):.2f} s")
     print(f"first call after an enrolment: {timed(lambda: store.identify(audios[1]))[1]:.2f} s")
-    print(f"one speaker's file: {folder.path_of('one more').stat().st_size / 1000:.0f} kB")
+    print(f"one speaker's file: {StoreFolder(path).path_of('one more').stat().st_size / 1000:.0f} kB")
 
 
 def main():

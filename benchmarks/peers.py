@@ -11,12 +11,19 @@ from pathlib import Path
 import numpy as np
 
 
-def resemblyzer_scores(manifest: Path, pairs: list[list[str]]) -> np.ndarray:
-    """Cosines, with each recording embedded once, in the way that Resemblyzer's documentation shows."""
-    import soundfile
+def resemblyzer():
+    """A function from a path, or from samples and their rate, to an embedding, as Resemblyzer's documentation shows."""
     from resemblyzer import VoiceEncoder, preprocess_wav
 
-    encoder, wanted, embeddings = VoiceEncoder("cpu", verbose=False), {name for pair in pairs for name in pair}, {}
+    encoder = VoiceEncoder("cpu", verbose=False)
+    return lambda *recording: encoder.embed_utterance(preprocess_wav(*recording))
+
+
+def resemblyzer_scores(manifest: Path, pairs: list[list[str]]) -> np.ndarray:
+    """Cosines, with each recording embedded once."""
+    import soundfile
+
+    embed, wanted, embeddings = resemblyzer(), {name for pair in pairs for name in pair}, {}
     for row in csv.DictReader(manifest.read_text().splitlines(), delimiter="\t"):
         if row["id"] in wanted:
             path = manifest.parent / row["path"]
@@ -24,7 +31,7 @@ def resemblyzer_scores(manifest: Path, pairs: list[list[str]]) -> np.ndarray:
             start, end = (round(float(row[key]) * rate) for key in ("start", "end"))
             # From the top, since GSM files cannot be sought in.
             samples = soundfile.read(path, end, dtype="float32")[0][start:]
-            embeddings[row["id"]] = encoder.embed_utterance(preprocess_wav(samples, None if rate == 16_000 else rate))
+            embeddings[row["id"]] = embed(samples, None if rate == 16_000 else rate)
     return np.array([embeddings[known] @ embeddings[questioned] for known, questioned in pairs])
 
 
@@ -36,10 +43,7 @@ def main(job: str, *paths: str) -> None:
             "".join(f"{a} {b} {score:.6f}\n" for (a, b), score in zip(pairs, scores, strict=True))
         )
     else:
-        from resemblyzer import VoiceEncoder, preprocess_wav
-
-        encoder = VoiceEncoder("cpu", verbose=False)
-        known, questioned = (encoder.embed_utterance(preprocess_wav(path)) for path in paths)
+        known, questioned = map(resemblyzer(), paths)
         print(known @ questioned)
 
 

@@ -5,6 +5,7 @@ python benchmarks/phones.py ../shared/speech
 
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -39,8 +40,8 @@ def main(speech: Path) -> None:
 
     speeds = []
     for name, recognise in (("idiophone", lambda audio: idiophone.align(audio).phones), ("pocketsphinx", sphinx)):
-        recognise(sounds[0])
         with threadpool_limits(1):
+            recognise(replace(sounds[0], samples=sounds[0].samples[:80_000]))  # loading and compiling
             start = time.process_time()
             found = [recognise(audio) for audio in sounds]
             speeds.append(sum(audio.seconds for audio in sounds) / (time.process_time() - start))
@@ -50,7 +51,7 @@ def main(speech: Path) -> None:
             reference, own = (frame_labels(each, to_frames(audio.seconds)) for each in (tier.intervals, phones))
             agreed.append((own == reference)[np.isin(reference, ARPABET)])
         print(f"{name}: agrees on {np.concatenate(agreed).mean():.1%} of speech frames, {speeds[-1]:.0f} x real time")
-    print(f"speed ratio: {speeds[0] / speeds[1]:.1f}")
+    print(f"speed ratio: {speeds[0] / speeds[1]:.1f}, aim 40")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
 """Whole processes beside Resemblyzer, on the same cores, and the time of each stage. Run it on an idle machine.
 
-python benchmarks/speed.py ../shared/speech WORK
+python benchmarks/speed.py ../shared/speech WORK [--parts stages mfcc compare score peer]
+
+It takes about three minutes, two of them for `peer`, which is Resemblyzer's side of `score`.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -26,40 +29,59 @@ from idiophone.formats.corpus import read_corpus
 from idiophone.units.view import View
 
 OURS, PEER = [sys.executable, "-m", "idiophone"], [sys.executable, str(Path(__file__).with_name("peers.py"))]
+PARTS = ("stages", "mfcc", "compare", "score", "peer")
+# A shell may set these, but they slow either side from what a user's install does.
+UNUSUAL_VARIABLES = ("OPENBLAS_CORETYPE", "PYTHONDONTWRITEBYTECODE")
+
+
+def usual_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in UNUSUAL_VARIABLES}
 
 
 def timed(command: list, **variables: str) -> tuple[float, float]:
     """A process's seconds, and its peak memory in GB."""
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        command, env=os.environ | variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"failed: {command}")
-    return time.perf_counter() - start, usage.ru_maxrss / 1e6
+    with tempfile.TemporaryFile() as messages:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, env=usual_environment() | variables, stdout=messages, stderr=messages)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            messages.seek(0)
+            sys.exit(f"failed: {command}\n{messages.read().decode(errors='replace')}")
+        return time.perf_counter() - start, usage.ru_maxrss / 1e6
 
 
-def time_score(clean: Path, scratch: Path) -> None:
+def clips(clean: Path, scratch: Path, seconds: int) -> list[Path]:
+    """A known recording and a questioned one."""
+    paths = [scratch / f"{name}-{seconds}.wav" for name in ("known", "questioned")]
+    for path, source in zip(paths, sorted(clean.glob("audio/*.wav")), strict=False):
+        soundfile.write(path, *soundfile.read(source, seconds * 16_000))
+    return paths
+
+
+def time_score(clean: Path, scratch: Path, options: list, *, with_peer: bool) -> None:
     inputs, scores = [clean / "evaluation.tsv", clean / "trials-long.txt"], scratch / "scores.txt"
-    ours, memory = timed([*OURS, "score", *inputs, "-o", scores], NUMBA_CACHE_DIR=str(scratch / "score"))
-    one_core, _ = timed([*OURS, "score", *inputs, "-o", scores], IDIOPHONE_THREADS="1")
-    again, _ = timed([*OURS, "score", *inputs, "-o", scores])
-    peer, _ = timed([*PEER, "score", *inputs, scores])
-    print(f"score: {ours:.1f} s with compiling, in {memory:.2f} GB; Resemblyzer {peer:.1f} s; ratio {peer / ours:.1f}")
-    print(f"score again: {again:.1f} s; ratio {peer / again:.1f}; one thread takes {one_core / again:.2f} times that")
+    command, kernels = [*OURS, "score", *inputs, "-o", scores, *options], {"NUMBA_CACHE_DIR": str(scratch / "score")}
+    first, _ = timed(command, **kernels)
+    ours, memory = timed(command, **kernels)
+    one_core, _ = timed(command, IDIOPHONE_THREADS="1", **kernels)
+    print(f"score: {ours:.1f} s in {memory:.2f} GB ({first:.1f} s the first time, with compiling)")
+    print(f"score on one thread: {one_core:.1f} s; ratio {one_core / ours:.2f}, aim 1.8", flush=True)
+    if with_peer:
+        peer, _ = timed([*PEER, "score", *inputs, scores])
+        print(
+            f"score by Resemblyzer: {peer:.1f} s; ratio {peer / ours:.1f}, aim 10 ({peer / first:.1f} the first time)"
+        )
 
 
-def time_compare(clean: Path, scratch: Path) -> None:
-    clips = [scratch / "known.wav", scratch / "questioned.wav"]
-    for clip, source in zip(clips, sorted(clean.glob("audio/*.wav")), strict=False):
-        soundfile.write(clip, *soundfile.read(source, 30 * 16_000))
-    first, _ = timed([*OURS, "compare", *clips], NUMBA_CACHE_DIR=str(scratch / "compare"))
-    ours, peer = (np.median([timed([*each, "compare", *clips])[0] for _ in range(3)]) for each in (OURS, PEER))
-    print(f"compare: {ours:.2f} s ({first:.1f} s the first time); Resemblyzer {peer:.2f} s; ratio {peer / ours:.1f}")
+def time_compare(clean: Path, scratch: Path, options: list) -> None:
+    job, kernels = ["compare", *clips(clean, scratch, 30)], {"NUMBA_CACHE_DIR": str(scratch / "compare")}
+    first, *later = (timed([*OURS, *job, *options], **kernels)[0] for _ in range(4))
+    ours, peer = np.median(later), np.median([timed([*PEER, *job])[0] for _ in range(3)])
+    print(f"compare: {ours:.2f} s; Resemblyzer {peer:.2f} s; ratio {peer / ours:.1f}, aim 5")
+    print(f"compare the first time, with compiling: {first:.1f} s, aim under 15", flush=True)
 
 
-def time_stages(clean: Path) -> None:
+def time_stages(clean: Path, model_folder: Path | None) -> None:
     spent: Counter[str] = Counter()
 
     @contextmanager
@@ -68,7 +90,7 @@ def time_stages(clean: Path) -> None:
         yield
         spent[name] += time.process_time() - start
 
-    model = idiophone.load_model()
+    model = idiophone.load_model(model_folder)
     pieces = [each for each in read_corpus(clean / "evaluation.tsv") if "-t30-" in each.id][:41]
     for number, piece in enumerate(pieces):
         with stage("reading"):
@@ -107,19 +129,31 @@ def time_mfcc(clean: Path) -> None:
         best[name] = np.diff(laps).min() / len(samples) * 16e6
     ratio = min(best["kaldi-native-fbank"], best["librosa"]) / best["idiophone"]
     print(
-        "MFCC, ms for a second of audio:", ", ".join(f"{k} {v:.2f}" for k, v in best.items()) + f"; ratio {ratio:.1f}"
+        "MFCC, ms for a second of audio:",
+        ", ".join(f"{k} {v:.3f}" for k, v in best.items()) + f"; ratio {ratio:.1f}, aim 2",
     )
 
 
-def main(speech: Path, work: Path) -> None:
-    clean = degraded(speech, work, "clean")
-    with threadpool_limits(1):
-        time_stages(clean)
-        time_mfcc(clean)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("speech", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--model", type=Path)
+    given = parser.parse_args()
+    clean, options = degraded(given.speech, given.work, "clean"), ["--model", given.model] if given.model else []
+    # Processes come first, since each one's peak memory counts this one's.
     with tempfile.TemporaryDirectory() as scratch:
-        time_compare(clean, Path(scratch))
-        time_score(clean, Path(scratch))
+        if "compare" in given.parts:
+            time_compare(clean, Path(scratch), options)
+        if {"score", "peer"} & set(given.parts):
+            time_score(clean, Path(scratch), options, with_peer="peer" in given.parts)
+    with threadpool_limits(1):
+        if "stages" in given.parts:
+            time_stages(clean, given.model)
+        if "mfcc" in given.parts:
+            time_mfcc(clean)
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main()
