@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from idiophone.core.errors import InputError
@@ -179,6 +179,7 @@ ids = st.text("abm10.é ,;|\t\"'#=", min_size=1, max_size=4) | st.sampled_from([
 
 @given(st.lists(st.tuples(ids, ids, st.floats(allow_nan=False), st.booleans()), min_size=1, max_size=5))
 def test_any_ids_survive_writing_and_reading(tmp_path_factory, rows):
+    assume(rows[0][:2] not in (("model", "test"), ("test", "model")))  # with "target", that first line is a header
     path = tmp_path_factory.getbasetemp() / "round-trip"
     enrolments, tests, scores, targets = map(list, zip(*rows, strict=True))
     trials = trials_of(zip(enrolments, tests, strict=True))
