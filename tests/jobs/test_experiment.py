@@ -138,6 +138,15 @@ def test_a_silent_background_recording_is_named_but_is_no_failure(corpus, tmp_pa
     assert np.isfinite(result.results["only"]["gmm"].scores).all()
 
 
+def test_models_in_several_blocks_score_the_same(finished, again, monkeypatch):
+    monkeypatch.setattr(scoring, "MOST_MODELS", 5)
+    only_gmm = HALVES[HALVES.index("[data]") : HALVES.index("phones = {")]
+    (again / "recipe.toml").write_text(f"n_resamples = 20\n{only_gmm}")
+    found = experiment(again / "recipe.toml", again / "out").column_scores
+    for condition, tables in finished[1].column_scores.items():
+        np.testing.assert_allclose(found[condition]["gmm"].scores, tables["gmm"].scores, atol=1e-3)
+
+
 def test_outside_scores_are_joined_by_pair_and_fused(finished, again):
     listed = finished[1].lists["whole"]
     order = np.random.default_rng(0).permutation(len(listed.targets))

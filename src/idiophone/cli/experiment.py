@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
-from idiophone.cli.common import Output, raise_failures
+from idiophone.cli.common import Output, Scheduler, raise_failures
 from idiophone.core.progress import tell
 
 
-def experiment(recipe: Path, /, *, output: Output, data: Path | None = None, cache: Path | None = None) -> None:
+def experiment(
+    recipe: Path, /, *, output: Output, data: Path | None = None, cache: Path | None = None, scheduler: Scheduler = None
+) -> None:
     """Train, score, fuse and measure the systems in a recipe. An interrupted run goes on where it stopped.
 
     Parameters
@@ -23,7 +25,7 @@ def experiment(recipe: Path, /, *, output: Output, data: Path | None = None, cac
     from idiophone.jobs.experiment import experiment
     from idiophone.report.experiment import PAGE, results_text
 
-    result = experiment(recipe, output, data=data, cache=cache)
+    result = experiment(recipe, output, data=data, cache=cache, scheduler=scheduler)
     print(results_text(result))
     tell(f"Wrote {output / PAGE}, with the tables and score files beside it")
     raise_failures(result.failures, 2, "the figures leave them out")

@@ -135,14 +135,13 @@ class _Cluster(Workers):
         return self._n_threads
 
     def _result(self, future: Any) -> Any:
-        from distributed import KilledWorker, wait
+        from distributed import KilledWorker
 
-        while not future.done():
-            try:
-                wait([future], timeout=RECOUNT_SECONDS)
-            except TimeoutError:
-                self._count_threads()
         try:
+            while not future.done():
+                with suppress(TimeoutError):
+                    return future.result(RECOUNT_SECONDS)
+                self._count_threads()
             return future.result()
         except KilledWorker as error:
             raise InputError(

@@ -10,6 +10,7 @@ from idiophone.core.errors import InputError
 from idiophone.core.frames import to_seconds
 from idiophone.core.progress import tell, track
 from idiophone.core.recording import Recording
+from idiophone.core.workers import Workers
 from idiophone.experiments.design import Design, Part, TrialList
 from idiophone.experiments.recipe import ExperimentRecipe
 from idiophone.experiments.results import ColumnScores, ConditionResults, Contrast, Measured
@@ -36,10 +37,12 @@ class Experiment:
     failures: Mapping[str, str]  # the cause, by recording id
 
 
-def run_experiment(recipe: ExperimentRecipe, design: Design, model: Model, store: Cache) -> Experiment:
+def run_experiment(
+    recipe: ExperimentRecipe, design: Design, model: Model, store: Cache, workers: Workers
+) -> Experiment:
     """`model` needs only its recipe, inventory and networks. Finished stages are kept in `store`."""
     _check_phones(recipe, model)
-    analyser = Analyser(model, store, recipe.data.simulated_channels, recipe.seed)
+    analyser = Analyser(model, store, workers, recipe.data.simulated_channels, recipe.seed)
     lists, benches, summary = _prepare(recipe, design, analyser) if recipe.systems else (design.lists, [], {})
     tables: dict[str, dict[str, ColumnScores]] = {condition: {} for condition in lists}
     facts = {}
@@ -102,7 +105,9 @@ def _prepare(
         cohort = choose_cohort([trained[each] for each in part.cohort if each in trained], recipe.cohort, recipe.seed)
         chosen, models, tests, pairs = _trials_of(part, lists, enrolments, tested)
         if models:
-            bench = Bench(analyser.model, band, analyser.store, background, cohort, models, tests, pairs)
+            bench = Bench(
+                analyser.model, band, analyser.store, analyser.workers, background, cohort, models, tests, pairs
+            )
             benches.append((bench, chosen))
             suffix = f" {len(benches)}" if len(design.parts) > 1 else ""
             summary[f"Background{suffix}"] = _amount(background)
@@ -111,7 +116,7 @@ def _prepare(
 
 
 def _amount(sides: Sequence[Side]) -> str:
-    hours = to_seconds(sum(side.alignment.n_speech_frames for side in sides)) / 3600
+    hours = to_seconds(sum(side.n_speech_frames for side in sides)) / 3600
     return (
         f"{len({side.recording.speaker for side in sides})} speakers, {len(sides)} recordings, {hours:.2f} h of speech"
     )
@@ -162,8 +167,9 @@ def _score_system(
     found = []
     facts: Facts = {}
     for bench, chosen in benches:
-        run = SystemRun(bench, name)
-        found.append((run.system.columns, run.scores(), chosen))
+        with bench.workers.shelf() as shelf:
+            run = SystemRun(bench, name, shelf)
+            found.append((run.system.columns, run.scores(), chosen))
         figures = run.facts()
         for place, column in enumerate(run.system.columns):
             facts.setdefault(column, {heading: values[place].item() for heading, values in figures.items()})

@@ -1,8 +1,9 @@
 """One system, trained on a background and scored on every condition's trials. Each stage is cached."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import msgspec
 import numpy as np
@@ -13,17 +14,18 @@ from idiophone.core.arrays import Arrays
 from idiophone.core.cache import Cache, digest
 from idiophone.core.errors import InputError
 from idiophone.core.frames import to_frames, to_seconds
-from idiophone.core.parallel import thread_map
-from idiophone.core.progress import track
+from idiophone.core.lazy import LazyList
+from idiophone.core.shelf import Shelf
+from idiophone.core.workers import Shared, Workers
 from idiophone.experiments.recipe import Cohort
 from idiophone.experiments.speech import Side, SideView
 from idiophone.features.spectrogram import Band
 from idiophone.model.folder import system_from_arrays, system_to_arrays
 from idiophone.model.model import Model, batches
 from idiophone.phones.analysis import LEAST_SPEECH_SECONDS
-from idiophone.systems.base import Pairs, System, merge
+from idiophone.systems.base import Pairs, PairScorer, System, merge
 from idiophone.systems.mixtures import shared_backgrounds
-from idiophone.training.splits import balanced_by_sex
+from idiophone.training.splits import balanced_by_sex, in_turn
 
 Enrolment = tuple[Side, ...]
 PIECE_SECONDS = 30.0  # of the background, for session compensation and an SVM's impostors
@@ -33,7 +35,7 @@ MOST_MODELS, ENROLMENT_BATCH, TEST_BATCH = 512, 48, 96
 
 
 def has_speech(sides: Iterable[Side]) -> bool:
-    return to_seconds(sum(side.alignment.n_speech_frames for side in sides)) >= LEAST_SPEECH_SECONDS
+    return to_seconds(sum(side.n_speech_frames for side in sides)) >= LEAST_SPEECH_SECONDS
 
 
 def first_seconds(sides: Sequence[Side], seconds: float | None) -> Enrolment:
@@ -42,24 +44,22 @@ def first_seconds(sides: Sequence[Side], seconds: float | None) -> Enrolment:
         return tuple(sides)
     kept, wanted = [], to_frames(seconds)
     for side in sides:
-        if wanted > 0 and len((cut := side.cut(0, wanted)).alignment.phones):
+        if wanted > 0 and (cut := side.cut(0, wanted)).n_speech_frames:
             kept.append(cut)
-        wanted -= side.alignment.n_frames
+        wanted -= side.n_frames
     return tuple(kept)
 
 
 def choose_cohort(sides: Sequence[Side], cohort: Cohort, seed: int) -> list[Enrolment]:
     """A model for each of as many women as men, taking first the speakers who have most of the speech asked for."""
     by_speaker: dict[str | None, list[Side]] = {}
-    for side in sorted(sides, key=lambda each: -each.alignment.n_speech_frames):
+    for side in sorted(sides, key=lambda each: -each.n_speech_frames):
         by_speaker.setdefault(side.recording.speaker, []).append(side)
     models = [first_seconds(own[: cohort.n_recordings], cohort.seconds) for own in by_speaker.values()]
     models = [model for model in models if has_speech(model)]
     models = balanced_by_sex(models, [model[0].recording.sex for model in models], np.random.default_rng(seed))
-    models.sort(key=lambda model: -sum(side.alignment.n_frames for side in model))
-    sexes = np.array([str(model[0].recording.sex) for model in models])
-    turns = [np.count_nonzero(sexes[:place] == sex) for place, sex in enumerate(sexes)]
-    return [models[index] for index in np.argsort(turns, kind="stable")[: cohort.n_models]]
+    models.sort(key=lambda model: -sum(side.n_frames for side in model))
+    return in_turn(models, lambda model: model[0].recording.sex)[: cohort.n_models]
 
 
 def _keys(sides: Iterable[Side]) -> str:
@@ -70,9 +70,10 @@ def _keys(sides: Iterable[Side]) -> str:
 class Bench:
     """What all the systems of one part share."""
 
-    model: Model  # untrained: the recipe, inventory and networks
+    model: Shared[Model]  # untrained: the recipe, inventory and networks
     band: Band
     store: Cache
+    workers: Workers
     background: Sequence[Side]
     cohort: Sequence[Enrolment]
     enrolments: Sequence[Enrolment]
@@ -80,27 +81,72 @@ class Bench:
     pairs: Pairs
 
 
+Use = tuple[Side, bool]  # with whether it is wanted again, so that its statistics are worth shelving
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    """What a worker does for one system."""
+
+    normalised: Shared[NormalisedSystem]
+    band: Band
+    shelf: Shelf
+
+    def _represent(self, side: Side, reused: bool) -> Arrays:
+        if reused and (key := _keys([side])) in self.shelf:
+            return self.shelf.get(key)
+        representation = self.normalised().system.represent(SideView(side, self.band))
+        if reused:
+            self.shelf.put(key, representation)
+        return representation
+
+    def merged(self, uses: Sequence[Use]) -> Arrays:
+        return merge([self._represent(*use) for use in uses])
+
+    def enrol(self, models: Sequence[Sequence[Use]]) -> list[Arrays]:
+        return self.normalised().enrolments([self.merged(uses) for uses in models])
+
+    def score(self, against: Shared[PairScorer], batch: tuple[Sequence[Use], Pairs]) -> np.ndarray:
+        tests, normalised = batch[0], self.normalised()
+        keys = [f"test-{_keys([side])}" for side, _ in tests]
+        found = {n: self.shelf.get(key) for n, key in enumerate(keys) if tests[n][1] and key in self.shelf}
+        if new := [n for n in range(len(tests)) if n not in found]:
+            made = [normalised.system.represent_questioned(SideView(tests[n][0], self.band)) for n in new]
+            for n, each, moments in zip(new, made, normalised.cohort_moments(made), strict=True):
+                found[n] = each | {"moments": moments}
+                if tests[n][1]:
+                    self.shelf.put(keys[n], found[n])
+        return against()([found[n] for n in range(len(tests))], batch[1]).astype(np.float32)
+
+
+def _unpacked(model: Shared[Model], name: str, parts: Sequence[Arrays]) -> NormalisedSystem:
+    """From a system's arrays, followed by its cohort."""
+    return NormalisedSystem(system_from_arrays(model().recipe, name, parts[0], model().networks), parts[1:])
+
+
+def _against(normalised: Shared[NormalisedSystem], enrolments: Sequence[Arrays]) -> PairScorer:
+    return normalised().against(enrolments)
+
+
 class SystemRun:
-    def __init__(self, bench: Bench, name: str) -> None:
-        self.bench, self.name, self.choice = bench, name, bench.model.recipe.systems[name]
-        settings = self.choice.settings
-        networks = [bench.model.networks[each].onnx for each in self.choice.system_class.network_names(settings)]
+    def __init__(self, bench: Bench, name: str, shelf: Shelf) -> None:
+        self.bench, self.name, self.choice = bench, name, bench.model().recipe.systems[name]
+        settings, self._shelf = self.choice.settings, shelf
+        networks = [bench.model().networks[each].onnx for each in self.choice.system_class.network_names(settings)]
         # Systems that differ only in their normalisation are trained once.
         trained_by = msgspec.structs.replace(settings, normalisation=None, n_closest=1), uses_channels(settings)
         self._key = digest("system", self.choice.kind, trained_by, bench.band, _keys(bench.background), *networks)
-        self._moments: dict[int, np.ndarray] = {}  # by test, which several batches of models may meet
 
     @cached_property
     def system(self) -> System:
-        model = self.bench.model
-        return system_from_arrays(model.recipe, self.name, self.bench.store.get(self._key, self._train), model.networks)
+        return _unpacked(self.bench.model, self.name, [self.bench.store.get(self._key, self._train)]).system
 
     def _train(self) -> Arrays:
         bench = self.bench
         before = shared_backgrounds.set(bench.store)
         try:
-            views = [SideView(side, bench.band) for side in bench.background]
-            system = self.choice.system_class.train(self.choice.settings, views, bench.model.networks)
+            views = LazyList(partial(SideView, band=bench.band), bench.background)
+            system = self.choice.system_class.train(self.choice.settings, views, bench.model().networks)
         finally:
             shared_backgrounds.reset(before)
         if system.needs_speakers:
@@ -109,28 +155,45 @@ class SystemRun:
             system = system.with_speakers(self._represent(system, [(each,) for each in pieces]), speakers)
         return system_to_arrays(system)
 
-    def _merged(self, system: System, sides: Enrolment) -> Arrays:
-        return merge([system.represent(SideView(side, self.bench.band)) for side in sides])
+    def _shared(self, system: System, cohort: Sequence[Arrays] = ()) -> _Scorer:
+        unpack, parts = partial(_unpacked, self.bench.model, self.name), [system_to_arrays(system), *cohort]
+        return _Scorer(self.bench.workers.share("system", unpack, parts), self.bench.band, self._shelf)
 
     def _represent(self, system: System, enrolments: Sequence[Enrolment]) -> list[Arrays]:
-        found = thread_map(lambda sides: self._merged(system, sides), enrolments)
-        return list(track(found, f"{self.name}: gathering statistics", len(enrolments)))
+        tasks = [[(side, False) for side in sides] for sides in enrolments]
+        return list(self.bench.workers.map(self._shared(system).merged, tasks, f"{self.name}: gathering statistics"))
 
     @cached_property
-    def _normalised(self) -> NormalisedSystem:
-        if (bare := NormalisedSystem(self.system, [])).kind == "none":
-            return bare
+    def _scorer(self) -> _Scorer:
+        if NormalisedSystem(self.system, []).kind == "none":
+            return self._shared(self.system)
         if len(self.bench.cohort) < 2:
             raise InputError(f"{self.name} is normalised, which needs a cohort of at least two speakers")
-        return with_cohort(self.system, self._represent(self.system, self.bench.cohort))
+        cohort = with_cohort(self.system, self._represent(self.system, self.bench.cohort)).cohort
+        return self._shared(self.system, cohort)
+
+    @cached_property
+    def _block_size(self) -> int:
+        model_bytes = self.system.parameters.get("means", np.empty(2**18)).nbytes
+        return min(max(MODEL_BYTES // model_bytes, 16), MOST_MODELS)
+
+    @cached_property
+    def _n_enrolments(self) -> Counter[str]:
+        """How many models each side is in, by its key."""
+        return Counter(side.key for sides in self.bench.enrolments for side in sides)
+
+    @cached_property
+    def _n_blocks(self) -> np.ndarray:
+        """(n_tests,) how many blocks of models each meets."""
+        (enrolled, tested), n_tests = self.bench.pairs, len(self.bench.tests)
+        return np.bincount(np.unique(enrolled // self._block_size * n_tests + tested) % n_tests, minlength=n_tests)
 
     def scores(self) -> np.ndarray:
         """(n_pairs, n_columns) normalised scores."""
         bench, (enrolled, tested) = self.bench, self.bench.pairs
         key = digest(self._key, self.choice.settings, [_keys(each) for each in bench.cohort])
-        model_bytes = self.system.parameters.get("means", np.empty(2**18)).nbytes
         scores = np.zeros((len(enrolled), len(self.system.columns)), np.float32)
-        for models in batches(len(bench.enrolments), min(max(MODEL_BYTES // model_bytes, 16), MOST_MODELS)):
+        for models in batches(len(bench.enrolments), self._block_size):
             trials = np.flatnonzero((enrolled >= models.start) & (enrolled < models.stop))
             scores[trials] = self._cached(
                 key, bench.enrolments[models], (enrolled[trials] - models.start, tested[trials])
@@ -143,35 +206,31 @@ class SystemRun:
         key = digest(key, sides, pairs[0].tobytes(), positions.tobytes())
         return self.bench.store.get(key, lambda: {"scores": self._score(enrolments, pairs)})["scores"]
 
+    def _enrolled(self, enrolments: Sequence[Enrolment]) -> Shared[PairScorer]:
+        workers, scorer = self.bench.workers, self._scorer
+        models = [[(side, self._n_enrolments[side.key] > 1) for side in sides] for sides in enrolments]
+        tasks = [models[rows] for rows in batches(len(models), ENROLMENT_BATCH)]
+        enrolled = [each for part in workers.map(scorer.enrol, tasks, f"{self.name}: enrolling") for each in part]
+        return workers.share("models", partial(_against, scorer.normalised), enrolled)
+
     def _score(self, enrolments: Sequence[Enrolment], pairs: Pairs) -> np.ndarray:
-        normalised, needed = self._normalised, np.unique(pairs[1])
-
-        def enrol(rows: slice) -> list[Arrays]:
-            return normalised.enrolments([self._merged(self.system, sides) for sides in enrolments[rows]])
-
-        parts = batches(len(enrolments), ENROLMENT_BATCH)
-        enrolled = track(thread_map(enrol, parts), f"{self.name}: enrolling", len(parts))
-        scorer = normalised.against([each for part in enrolled for each in part])
-
-        def score(tests: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            trials = np.flatnonzero(np.isin(pairs[1], tests))
-            return trials, scorer(self._questioned(tests), (pairs[0][trials], np.searchsorted(tests, pairs[1][trials])))
-
+        needed, score = np.unique(pairs[1]), partial(self._scorer.score, self._enrolled(enrolments))
         groups = np.array_split(needed, -(-len(needed) // TEST_BATCH))
+        trials = [np.flatnonzero(np.isin(pairs[1], tests)) for tests in groups]
+        tasks = [
+            (
+                [(self.bench.tests[index], self._n_blocks[index] > 1) for index in tests],
+                (pairs[0][own], np.searchsorted(tests, pairs[1][own])),
+            )
+            for tests, own in zip(groups, trials, strict=True)
+        ]
         scores = np.zeros((len(pairs[0]), len(self.system.columns)), np.float32)
-        for trials, found in track(thread_map(score, groups), f"{self.name}: scoring", len(groups)):
-            scores[trials] = found
+        for found, own in zip(self.bench.workers.map(score, tasks, f"{self.name}: scoring"), trials, strict=True):
+            scores[own] = found
         return scores
 
-    def _questioned(self, tests: np.ndarray) -> list[Arrays]:
-        views = {index: SideView(self.bench.tests[index], self.bench.band) for index in tests.tolist()}
-        found = {index: self.system.represent_questioned(view) for index, view in views.items()}
-        if new := [index for index in found if index not in self._moments]:
-            self._moments.update(zip(new, self._normalised.cohort_moments([found[i] for i in new]), strict=True))
-        return [each | {"moments": self._moments[index]} for index, each in found.items()]
-
     def facts(self) -> Mapping[str, np.ndarray]:
-        return self.system.column_facts([side.alignment for side in self.bench.background])
+        return self.system.column_facts(LazyList(lambda side: side.alignment, self.bench.background))
 
 
 def _pieces(sides: Sequence[Side]) -> list[Side]:
@@ -181,6 +240,6 @@ def _pieces(sides: Sequence[Side]) -> list[Side]:
         side.cut(start, start + frames)
         for start in range(0, MOST_PIECES_OF_A_SIDE * frames, frames)
         for side in sides[:: len(sides) // MOST_PIECES + 1]
-        if start == 0 or side.alignment.n_frames - start > frames / 2
+        if start == 0 or side.n_frames - start > frames / 2
     ]
     return [each for each in pieces if has_speech([each])][:MOST_PIECES]

@@ -1,12 +1,10 @@
 """Each recording, analysed once and kept on disk under the hash of its content and of the settings."""
 
 import hashlib
-import json
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from itertools import groupby
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -17,47 +15,60 @@ from idiophone.core.arrays import Arrays
 from idiophone.core.cache import Cache, digest
 from idiophone.core.errors import InputError
 from idiophone.core.frames import SAMPLE_RATE
-from idiophone.core.parallel import thread_map
-from idiophone.core.progress import track
 from idiophone.core.recording import Audio, Recording
+from idiophone.core.workers import Shared, Workers
 from idiophone.features.front_end import FrontEnd, htk_outputs
 from idiophone.features.quality import Quality
 from idiophone.features.spectrogram import Band, spectrogram
 from idiophone.formats.audio import read_audio, read_audios
-from idiophone.model.model import Model, batches
+from idiophone.model.model import Model
 from idiophone.model.recipe import Channel
+from idiophone.model.sharing import share_model
+from idiophone.model.trial_lists import by_file
 from idiophone.phones.analysis import Analysis, TooLittleSpeech, analyse
 from idiophone.training.excerpts import Sound
+from idiophone.training.saved import phones_from_arrays, phones_to_arrays
 from idiophone.units.view import View, labelled
 
 SimulatedChannel = Channel | Literal["original"]
-MOST_PIECES_OF_A_FILE = 16  # decoded together
 
 
 @dataclass(frozen=True, eq=False)
 class Side:
-    """A recording that has been analysed, or a run of its frames. Its spectra stay on disk until they are used."""
+    """An analysed recording, or a run of its frames. Its phones and spectra stay on disk until they are used."""
 
     recording: Recording
-    key: str  # of all that its features and phones depend on
-    alignment: Alignment
+    listener: "_Listener"
+    whole_key: str  # of all that the recording's features and phones depend on
     quality: Quality  # of the whole recording
     channel_type: str | None
-    spectra: Callable[[Band | None], np.ndarray]  # HTK's filter outputs in a band, or with None the spectrogram
-    first_frame: int = 0
+    n_frames: int
+    n_speech_frames: int
+    frames: tuple[int, int] | None = None  # the start and end of the run
+
+    @property
+    def key(self) -> str:
+        return digest(self.whole_key, *self.frames) if self.frames else self.whole_key
+
+    @property
+    def alignment(self) -> Alignment:
+        whole = self.listener.alignment(self.whole_key)
+        return whole.cut(*self.frames) if self.frames else whole
 
     def cut(self, start: int, end: int) -> "Side":
-        if start == 0 and end >= self.alignment.n_frames:
+        if start == 0 and end >= self.n_frames:
             return self
-        key, alignment = digest(self.key, start, end), self.alignment.cut(start, end)
-        return replace(self, key=key, alignment=alignment, first_frame=self.first_frame + start)
+        first, kept = self.frames[0] if self.frames else 0, self.alignment.cut(start, end)
+        frames = first + start, first + start + kept.n_frames
+        return replace(self, n_frames=kept.n_frames, n_speech_frames=kept.n_speech_frames, frames=frames)
 
     def outputs(self, band: Band | None) -> np.ndarray:
-        return self.spectra(band)[self.first_frame : self.first_frame + self.alignment.n_frames]
+        """HTK's filter outputs in a band, or with None the spectrogram."""
+        return self.listener.spectra(self.recording, self.whole_key, band)[slice(*self.frames or (self.n_frames,))]
 
 
 class SideView(View):
-    """Holds no spectra, so a background of any size can be in hand at once."""
+    """Reads only the spectra that a system asks for."""
 
     def __init__(self, side: Side, band: Band) -> None:
         hollow = Analysis(side.recording.id, np.empty(0), side.alignment, side.quality)
@@ -89,32 +100,66 @@ def content_of(path: Path) -> str:
 class Analyser:
     """`model` finds the phones. Each session goes through one of the `channels`, if there are any."""
 
-    def __init__(self, model: Model, store: Cache, channels: Sequence[SimulatedChannel] = (), seed: int = 0) -> None:
-        self.model, self.store, self.channels, self.seed = model, store, channels, seed
+    def __init__(
+        self, model: Model, store: Cache, workers: Workers, channels: Sequence[SimulatedChannel] = (), seed: int = 0
+    ) -> None:
+        self.model, self.store, self.workers = share_model(workers, model), store, workers
         self.failures: dict[str, str] = {}  # the cause, by recording id
         self.quiet: set[str] = set()  # the ids of those whose cause is too little speech
         recogniser = model.networks["phones"].onnx if model.recogniser else None
-        self._key = digest("analysis", recogniser, model.inventory, model.recipe.alignment)
+        key = digest("analysis", recogniser, model.inventory, model.recipe.alignment)
+        self._listener = _Listener(self.model, model.inventory, store, key, channels, seed)
 
     def sides(self, recordings: Iterable[Recording], most_seconds: float | None = None) -> dict[Recording, Side]:
         """The recordings that can be used, each no longer than `most_seconds`. The others join `failures`."""
-        ordered = sorted(dict.fromkeys(recordings), key=lambda each: each.path)
-        files = [list(pieces) for _, pieces in groupby(ordered, lambda each: each.path)]
-        tasks = [file[rows] for file in files for rows in batches(len(file), MOST_PIECES_OF_A_FILE)]
-        found = track(thread_map(partial(self._file, most_seconds), tasks), "Analysing speech", len(tasks))
-        return {side.recording: side for sides in found for side in sides}
-
-    def _file(self, most_seconds: float | None, recordings: list[Recording]) -> list[Side]:
-        decoded = cache(lambda: dict(zip(recordings, read_audios(recordings), strict=True)))
-        sides = []
-        for recording in recordings:
-            try:
-                sides.append(self._side(recording, most_seconds, lambda each: decoded()[each]))
-            except InputError as error:
-                self.failures[recording.id] = str(error)
-                if isinstance(error, TooLittleSpeech):
-                    self.quiet.add(recording.id)
+        distinct, listener = list(dict.fromkeys(recordings)), replace(self._listener, most_seconds=most_seconds)
+        files, sides = [[distinct[index] for index in file] for file in by_file(distinct)], {}
+        for outcomes, file in zip(self.workers.map(listener.listen, files, "Analysing speech"), files, strict=True):
+            for outcome, recording in zip(outcomes, file, strict=True):
+                if isinstance(outcome, InputError):
+                    self.failures[recording.id] = str(outcome)
+                    if isinstance(outcome, TooLittleSpeech):
+                        self.quiet.add(recording.id)
+                else:
+                    sides[recording] = Side(recording, listener, *outcome)
         return sides
+
+
+_Facts = tuple[str, Quality, str | None, int, int]  # as a Side holds them, from its key on
+
+
+@dataclass(frozen=True, eq=False)
+class _Listener:
+    """Fills and reads the cache, on whichever machine."""
+
+    model: Shared[Model]
+    inventory: tuple[str, ...]
+    store: Cache
+    key: str
+    channels: Sequence[SimulatedChannel]
+    seed: int
+    most_seconds: float | None = None
+
+    def listen(self, pieces: list[Recording]) -> list[_Facts | InputError]:
+        """Analyse recordings from one file, which is decoded only if one of them is new."""
+        decoded = cache(lambda: dict(zip(pieces, read_audios(pieces), strict=True)))
+        outcomes: list[_Facts | InputError] = []
+        for recording in pieces:
+            try:
+                outcomes.append(self._facts(recording, lambda each: decoded()[each]))
+            except InputError as error:
+                outcomes.append(type(error)(str(error)))  # without its traceback, which holds the audio
+        return outcomes
+
+    def alignment(self, key: str) -> Alignment:
+        return phones_from_arrays(self.store.read(key), self.inventory)[0]
+
+    def spectra(self, recording: Recording, key: str, band: Band | None) -> np.ndarray:
+        def compute() -> Arrays:
+            samples = self._heard(recording, read_audio(recording)).samples
+            return {"outputs": htk_outputs(samples, band) if band else spectrogram(samples)}
+
+        return self.store.get(digest(key, band), compute)["outputs"]
 
     def _channel_seed(self, recording: Recording) -> int:
         session = f"{self.seed} {recording.speaker} {recording.session or content_of(recording.path)}"
@@ -124,57 +169,35 @@ class Analyser:
         rng = np.random.default_rng(self._channel_seed(recording))
         return self.channels[int(rng.integers(len(self.channels)))] if self.channels else None
 
-    def _heard(self, recording: Recording, audio: Audio, most_seconds: float | None) -> Audio:
-        if most_seconds:
-            audio = replace(audio, samples=audio.samples[: int(most_seconds * SAMPLE_RATE)])
+    def _heard(self, recording: Recording, audio: Audio) -> Audio:
+        if self.most_seconds:
+            audio = replace(audio, samples=audio.samples[: int(self.most_seconds * SAMPLE_RATE)])
         channel, rng = self._simulated(recording), np.random.default_rng([self._channel_seed(recording), 1])
         return Sound(audio, None).through(None if channel == "original" else channel, rng, ()).audio
 
-    def _side(
-        self, recording: Recording, most_seconds: float | None, read: Callable[[Recording], Audio | InputError]
-    ) -> Side:
+    def _facts(self, recording: Recording, read: Callable[[Recording], Audio | InputError]) -> _Facts:
         simulated = self._simulated(recording)
         key = digest(
-            *(self._key, content_of(recording.path), recording.channel, recording.spans, most_seconds),
-            recording.text if self.model.recipe.alignment == "transcript" else None,
+            *(self.key, content_of(recording.path), recording.channel, recording.spans, self.most_seconds),
+            recording.text if self.model().recipe.alignment == "transcript" else None,
             recording.alignment and (content_of(recording.alignment), recording.id, recording.speaker, recording.tier),
             simulated not in (None, "original") and (simulated, self._channel_seed(recording)),
         )
+        saved = self.store.get(key, lambda: self._analyse(key, recording, read(recording)))
+        alignment, quality = phones_from_arrays(saved, self.inventory)
+        channel_type = simulated or recording.columns.get("channel_type")
+        return key, quality, channel_type, alignment.n_frames, alignment.n_speech_frames
 
-        def spectra(band: Band | None) -> np.ndarray:
-            def compute() -> Arrays:
-                samples = self._heard(recording, read_audio(recording), most_seconds).samples
-                return {"outputs": htk_outputs(samples, band) if band else spectrogram(samples)}
-
-            return self.store.get(digest(key, band), compute)["outputs"]
-
-        saved = self.store.get(key, lambda: self._analyse(key, recording, read(recording), most_seconds))
-        alignment, quality = _from_arrays(saved, self.model.inventory)
-        return Side(recording, key, alignment, quality, simulated or recording.columns.get("channel_type"), spectra)
-
-    def _analyse(self, key: str, recording: Recording, audio: Audio | InputError, most_seconds: float | None) -> Arrays:
+    def _analyse(self, key: str, recording: Recording, audio: Audio | InputError) -> Arrays:
         """Also saves, while the audio is in hand, the spectra that the systems will most likely ask for."""
         if isinstance(audio, InputError):
             raise audio
-        phones, heard = self.model.phones_for(audio, recording), self._heard(recording, audio, most_seconds)
+        phones, heard = self.model().phones_for(audio, recording), self._heard(recording, audio)
         analysis = analyse(heard, phones)
-        band, choices = analysis.quality.band, self.model.recipe.systems.values()
+        band, choices = analysis.quality.band, self.model().recipe.systems.values()
         own_spectra = {each.system_class.needs_samples(each.settings) for each in choices}
         if True in own_spectra:
             self.store.get(digest(key, band), lambda: {"outputs": htk_outputs(heard.samples, band)})
         if False in own_spectra:
             self.store.get(digest(key, None), lambda: {"outputs": analysis.energies})
-        return _to_arrays(replace(analysis.alignment, n_frames=len(analysis.energies)), analysis.quality)
-
-
-def _to_arrays(alignment: Alignment, quality: Quality) -> Arrays:
-    rest = (alignment.n_frames, alignment.words, vars(quality))
-    text = json.dumps(rest, default=np.generic.item).encode()
-    return {"phones": alignment.phones, "bounds": alignment.bounds, "rest": np.frombuffer(text, np.uint8)}
-
-
-def _from_arrays(arrays: Arrays, inventory: tuple[str, ...]) -> tuple[Alignment, Quality]:
-    n_frames, words, quality = json.loads(arrays["rest"].tobytes())
-    return Alignment(inventory, arrays["phones"], arrays["bounds"], n_frames, tuple(map(tuple, words))), Quality(
-        **quality
-    )
+        return phones_to_arrays(replace(analysis.alignment, n_frames=len(analysis.energies)), analysis.quality)

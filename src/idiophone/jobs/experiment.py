@@ -6,9 +6,11 @@ from idiophone import __version__
 from idiophone.core.cache import Cache
 from idiophone.core.errors import InputError
 from idiophone.core.files import PathLike
+from idiophone.core.workers import open_workers
 from idiophone.experiments.design import read_design
 from idiophone.experiments.recipe import read_experiment
 from idiophone.experiments.run import Experiment, run_experiment
+from idiophone.jobs.corpora import files_of
 from idiophone.jobs.train import check_files, untrained_model
 from idiophone.model.folder import load_model
 from idiophone.model.recipe import Recipe, Training
@@ -16,13 +18,19 @@ from idiophone.report.experiment import output_files, write_experiment
 
 
 def experiment(
-    recipe: PathLike, output: PathLike, *, data: PathLike | None = None, cache: PathLike | None = None
+    recipe: PathLike,
+    output: PathLike,
+    *,
+    data: PathLike | None = None,
+    cache: PathLike | None = None,
+    scheduler: str | None = None,
 ) -> Experiment:
     """Run a recipe, and write its score files, tables and page in the folder `output`.
 
     `data` replaces the recipe's data folder. Finished stages are kept in `cache`, by default inside `output`, so a
     run that was stopped or whose recipe has changed does only what is new. It goes on past recordings that cannot be
-    used, and lists them in the result's `failures`.
+    used, and lists them in the result's `failures`. `scheduler` is the address of a Dask scheduler, whose workers then
+    analyse, enrol and score.
     """
     chosen, folder = read_experiment(recipe, data), Path(output)
     if folder.exists() and not folder.is_dir():
@@ -35,7 +43,8 @@ def experiment(
         check_files(chosen.where, design.recordings)
     networks = load_model(chosen.path(chosen.data.model)).networks if chosen.data.model else None
     model = untrained_model(Recipe(chosen.systems, Training(), chosen.data.alignment), design.recordings, networks)
-    store = Cache((folder / "cache" if cache is None else Path(cache)) / __version__)
-    result = run_experiment(chosen, design, model, store)
+    kept = folder / "cache" if cache is None else Path(cache)
+    with open_workers(scheduler, kept, files_of(design.recordings)) as workers:
+        result = run_experiment(chosen, design, model, Cache(kept / __version__), workers)
     write_experiment(result, folder)
     return result
