@@ -50,10 +50,14 @@ def timed(command: list, **variables: str) -> tuple[float, float]:
         return time.perf_counter() - start, usage.ru_maxrss / 1e6
 
 
+def long_files(clean: Path, seconds: int) -> Iterator[Path]:
+    return (each for each in sorted(clean.glob("audio/*.wav")) if soundfile.info(each).duration >= seconds)
+
+
 def clips(clean: Path, scratch: Path, seconds: int) -> list[Path]:
     """A known recording and a questioned one."""
     paths = [scratch / f"{name}-{seconds}.wav" for name in ("known", "questioned")]
-    for path, source in zip(paths, sorted(clean.glob("audio/*.wav")), strict=False):
+    for path, source in zip(paths, long_files(clean, seconds), strict=False):
         soundfile.write(path, *soundfile.read(source, seconds * 16_000))
     return paths
 
@@ -113,7 +117,7 @@ def time_mfcc(clean: Path) -> None:
     import kaldi_native_fbank
     import librosa
 
-    samples = read_audio(sorted(clean.glob("audio/*.wav"))[0]).samples
+    samples = read_audio(next(long_files(clean, 120))).samples
     options, listed = kaldi_native_fbank.MfccOptions(), samples.tolist()
     options.frame_opts.dither, options.num_ceps, options.mel_opts.num_bins = 0, 20, 26
     ways = {
