@@ -1,5 +1,7 @@
 """The command line. Each command is a function in the module of its name, which imports its job only when run."""
 
+import atexit
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -27,6 +29,8 @@ COMMANDS = (
     "experiment",
 )
 BAD_INPUT, INTERRUPTED = 2, 130
+
+atexit.register(gc.freeze)  # Python's last search for garbage would take a tenth of a comparison's time
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -19,6 +19,7 @@ from idiophone.core.kernels import ENTRY, Kernel, target_machine
 
 # Without its runtime, numba counts no references and refuses to allocate.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _IN_EVERY_PROCESS = re.compile(r"llvm\..*|(exp|log|log1p|sqrt)f?")
 
 
@@ -34,7 +35,7 @@ def _jitted(kernel: Kernel) -> Any:
         for name, value in kernel.used_globals().items()
     }
     function = FunctionType(kernel.function.__code__, {**kernel.function.__globals__, **names})
-    return numba.njit(function, inline=_inlines, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+    return numba.njit(function, inline=_inlines, **_OPTIONS, **_NO_WRAPPERS)
 
 
 def _numba_type(kind: tuple) -> Any:
@@ -55,7 +56,7 @@ def compile_entry(kernel: Kernel, kinds: tuple) -> Any:
 
         def read(wanted: Any) -> Any:
             if isinstance(wanted, types.BaseTuple):
-                return context.make_tuple(builder, wanted, list(map(read, wanted)))
+                return context.make_tuple(builder, wanted, list(map(read, wanted.types)))
             if isinstance(wanted, types.Array):
                 array, data = context.make_array(wanted)(context, builder), read(types.CPointer(wanted.dtype))
                 shape, strides = ([read(types.intp) for _ in range(wanted.ndim)] for _ in range(2))

@@ -44,7 +44,7 @@ def shared_outputs(energies: np.ndarray, band: Band) -> np.ndarray:
 def extract(front_end: FrontEnd, outputs: np.ndarray, speech_frames: np.ndarray) -> np.ndarray:
     """(n_frames, n_features) for every frame of a filterbank's outputs, less the mean of the speech frames."""
     features = cepstra(outputs, min(front_end.n_cepstra, outputs.shape[1]))
-    features -= features[speech_frames].mean(axis=0, dtype=np.float64).astype(np.float32)
+    features -= (np.ones(len(speech_frames)) @ features.take(speech_frames, 0) / len(speech_frames)).astype(np.float32)
     if front_end.preset == "rasta":
         features = rasta(features[:, :-1])
     with_deltas = front_end.preset == "rasta" if front_end.deltas is None else front_end.deltas

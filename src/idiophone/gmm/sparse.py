@@ -103,7 +103,7 @@ def _expand(frames: np.ndarray, centre: np.ndarray, n_frames: int, batch: np.nda
         for feature in range(n_features):
             centred = np.float32(values[feature] - centre[feature])
             firsts[feature], seconds[feature] = centred, centred * centred
-            usable &= abs(centred) < np.float32(FURTHEST_FRAME)
+            usable &= bool(abs(centred) < np.float32(FURTHEST_FRAME))
     return usable
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from idiophone.core.alignment import N_STATES, Alignment
 from idiophone.core.kernels import LINE, kernel, lanes, round_up
 from idiophone.core.network import Network
+from idiophone.core.parallel import thread_map
 from idiophone.features.spectrogram import network_blocks
 from idiophone.phones.viterbi import IMPOSSIBLE, Search
 
@@ -43,8 +44,8 @@ class Recogniser:
         """The phones in a `spectrogram`, (n_frames, 64). Silence, noise and music get none."""
         offsets, stays, entries = self._tables
         search, sureness = Search(stays, entries), [np.zeros(0, np.float32)]
-        for block, rows in network_blocks(energies, "wide", CONTEXT_FRAMES):
-            scores = self.network(block[None, None])[0, rows]
+        blocks = network_blocks(energies, "wide", CONTEXT_FRAMES)
+        for scores in thread_map(lambda block: self.network(block[0][None, None])[0, block[1]], blocks):
             # A softmax would shift all of a frame's scores alike, and change no path.
             search.feed(scores + offsets)
             sureness.append(_sureness(scores))

@@ -59,13 +59,13 @@ class View:
     def all_frames(self, front_end: FrontEnd) -> Units:
         """One column that holds every speech frame."""
         frames, tokens = self._used_frames(front_end)
-        return Units([self.features(front_end)[frames]], [tokens])
+        return Units([self.features(front_end).take(frames, axis=0)], [tokens])
 
     def phone_frames(self, front_end: FrontEnd) -> Units:
         """A column of frames for each phone of the inventory."""
         frames, tokens = self._used_frames(front_end)
         order, columns = sort_into_columns(self.alignment.phones[tokens], len(self.alignment.inventory))
-        vectors, tokens = self.features(front_end)[frames[order]], tokens[order]
+        vectors, tokens = self.features(front_end).take(frames[order], axis=0), tokens[order]
         return Units([vectors[rows] for rows in columns], [tokens[rows] for rows in columns])
 
 

@@ -4,7 +4,7 @@ The embedding is a plain sum of frame vectors, each less its phone's mean in the
 known speaker's splits exactly over the questioned recording's phones and tokens.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from idiophone.core.arrays import Arrays
 from idiophone.core.errors import InputError
 from idiophone.core.kernels import kernel
 from idiophone.core.network import Network
+from idiophone.core.parallel import thread_map
 from idiophone.features.spectrogram import network_blocks
 from idiophone.phones.outside import timed_phones
 from idiophone.systems.base import Pairs, PairScorer, System, SystemSettings, stacked
@@ -112,17 +113,27 @@ def phone_means(amounts: np.ndarray, sums: np.ndarray) -> np.ndarray:
 
 def token_sums(network: Network, view: View) -> np.ndarray:
     """(n_tokens, n_features): the network's vectors added up over each token's frames."""
-    spans, first = view.alignment.bounds[:, [0, -1]], 0
-    sums = np.zeros((len(spans), N_FEATURES), np.float32)
+
+    def run(block: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        vectors = network(block[None, None])[0]
+        if vectors.shape[1:] != (N_FEATURES,) or len(vectors) < max(len(block) // STRIDE, 1):
+            raise InputError(f"{network.name}: does not give {N_FEATURES} numbers for every {STRIDE} frames")
+        return vectors, edges
+
+    sums = np.zeros((len(view.alignment.phones), N_FEATURES), np.float32)
+    for vectors, edges in thread_map(lambda each: run(*each), _spoken_blocks(view)):
+        _add_frames(vectors, edges, sums)
+    return sums
+
+
+def _spoken_blocks(view: View) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each of the network's blocks that has speech, and (n_tokens, 2) the rows at which the tokens start and end."""
+    spans, first = np.ascontiguousarray(view.alignment.bounds[:, [0, -1]]), 0
     for block, rows in network_blocks(view.analysis.energies, view.band, CONTEXT_FRAMES):
         edges = np.clip(spans - first + rows.start, rows.start, rows.stop)
         first += rows.stop - rows.start
         if (edges[:, 1] > edges[:, 0]).any():
-            vectors = network(block[None, None])[0]
-            if vectors.shape[1:] != (N_FEATURES,) or len(vectors) < rows.stop // STRIDE or not len(vectors):
-                raise InputError(f"{network.name}: does not give {N_FEATURES} numbers for every {STRIDE} frames")
-            _add_frames(vectors, np.ascontiguousarray(edges), sums)
-    return sums
+            yield block, edges
 
 
 @kernel
