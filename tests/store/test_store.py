@@ -45,6 +45,15 @@ def test_the_tutorial_runs_as_written(tmp_path):
     assert "john:" not in removed
 
 
+def test_adding_someone_else_to_a_speaker_is_pointed_out(folder, clips, capsys, monkeypatch):
+    monkeypatch.setattr("idiophone.jobs.store.STRANGER_LOG10", 0)  # whatever the built-in model's scale
+    store = Store(folder)
+    store.enroll("lj", clips["lj"][1], rate=RATE)
+    assert "sounds unlike" not in capsys.readouterr().err
+    store.enroll("lj", clips["john"][0], rate=RATE)
+    assert "sounds unlike the earlier recordings of 'lj'" in capsys.readouterr().err
+
+
 def test_verify_prints_what_compare_does(run, tmp_path):
     known, questioned = EXAMPLES / "known.wav", EXAMPLES / "questioned.m4a"
     assert run("enroll", "lj", known, "--store", tmp_path)[0] == 0
