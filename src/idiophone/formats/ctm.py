@@ -15,12 +15,8 @@ from idiophone.formats.tokens import Token
 Ctm = dict[str, dict[str, list[Token]]]  # by id, then by channel as written
 
 
-def read_ctm(path: PathLike) -> Ctm:
-    """The rows of a CTM file. Kaldi's phone numbers are looked up in the phones.txt beside it."""
-    return parse_ctm(read_text(path), Path(path))
-
-
 def parse_ctm(text: str, path: Path) -> Ctm:
+    """The rows of a CTM file. Kaldi's phone numbers are looked up in the phones.txt beside it."""
     is_numbered = not re.search(r"(?m)^(?!;;|# )[ \t]*+(?:\S++[ \t]++){4}(?!\d+(?!\S))\S", text)
     symbols = _read_symbols(path) if is_numbered else {}
     rows: Ctm = defaultdict(lambda: defaultdict(list))
