@@ -1,4 +1,7 @@
 import ast
+import importlib
+import re
+from operator import attrgetter
 from pathlib import Path
 
 import idiophone
@@ -27,8 +30,19 @@ def test_imports_point_back_along_the_data_and_only_networks_needs_torch():
     assert not wrong
 
 
-def test_every_public_name_exists_and_is_documented():
-    reference = (Path(__file__).parents[1] / "docs/python.md").read_text(encoding="utf-8")
-    for name in idiophone.__all__:
-        assert getattr(idiophone, name).__doc__
-        assert f"`{name}" in reference
+def test_the_public_names_are_those_that_the_reference_lists():
+    page = (Path(__file__).parents[1] / "docs/python.md").read_text(encoding="utf-8").partition("## The stages")[0]
+    first_cells = re.findall(r"^\| (`.*?) \|", page, re.MULTILINE)
+    assert sorted(name for cell in first_cells for name in re.findall(r"`(\w+)[^`]*`", cell)) == sorted(
+        idiophone.__all__
+    )
+    assert all(getattr(idiophone, name).__doc__ for name in idiophone.__all__)
+
+
+def test_the_stages_that_the_reference_lists_exist():
+    page = (Path(__file__).parents[1] / "docs/python.md").read_text(encoding="utf-8").partition("## The stages")[2]
+    rows = re.findall(r"^\| `([\w.]+)` \| (.*?) \|", page, re.MULTILINE)
+    assert len(rows) > 10
+    for module, names in rows:
+        for name in re.findall(r"`([\w.]+)", names):
+            assert attrgetter(name)(importlib.import_module(f"idiophone.{module}")) is not None

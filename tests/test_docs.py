@@ -9,7 +9,8 @@ from tutorial import run_tutorial
 import idiophone
 from idiophone import systems
 from idiophone.cli import COMMANDS
-from idiophone.model.recipe import recipe_from
+from idiophone.experiments.recipe import read_experiment
+from idiophone.model.recipe import read_recipe, recipe_from
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -27,6 +28,25 @@ def test_the_python_page_runs_as_written(tmp_path):
     assert same > different
 
 
+def test_the_report_and_measures_pages_run_as_written(tmp_path):
+    assert "Matches" in run_tutorial(ROOT / "docs/report.md", tmp_path)[0]
+    assert "Interval(" in run_tutorial(ROOT / "docs/measures.md", tmp_path)[0]
+
+
+def test_the_recipes_on_the_pages_are_valid(tmp_path):
+    for page, read in (("recipes.md", read_recipe), ("experiments.md", read_experiment)):
+        text = re.search(r"```toml\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)[1]
+        (tmp_path / "recipe.toml").write_text(text, "utf-8")
+        assert len(read(tmp_path / "recipe.toml").systems) == 2
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_option_shown_with_a_command_exists(command, run):
+    text = "\n".join(page.read_text("utf-8") for page in PAGES).replace("\\\n", " ")
+    shown = " ".join(re.findall(rf"(?:idiophone |`){command} ([^`\n]*)", text))
+    assert set(re.findall(r"--[\w-]+", shown)) <= set(re.findall(r"--[\w-]+", run(command, "--help")[1]))
+
+
 def test_the_example_system_trains_and_scores(corpus, tmp_path, monkeypatch):
     module = types.ModuleType("vowels")
     exec(re.search(r"```py\n(.*?)```", (ROOT / "docs/architecture.md").read_text("utf-8"), re.DOTALL)[1], vars(module))
@@ -42,9 +62,10 @@ def test_the_example_system_trains_and_scores(corpus, tmp_path, monkeypatch):
 
 
 def test_every_command_is_listed_and_has_help(run):
+    listed = run("--help")[1]
     for name in COMMANDS:
         assert f"`{name}" in (ROOT / "docs/commands.md").read_text("utf-8")
-        assert name in run("--help")[1]
+        assert name in listed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
