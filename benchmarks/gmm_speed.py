@@ -4,7 +4,7 @@
     PATH="$PATH:$PWD/kaldi/bin" python benchmarks/gmm_speed.py
 
 Kaldi's times leave out its start-up and its reading and writing of models. Every BLAS picks its own kernel, and work
-for one core is held to the same core on both sides, since the cores of a shared machine differ.
+for one core is timed on both sides on whichever core was the faster, since those of a shared machine differ.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -95,19 +96,21 @@ class Kaldi:
 
     def _run(self, command: str) -> None:
         one_core = os.environ | dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), "1")
-        with on_cores(FIRST_CORE):
-            done = subprocess.run(command.split(), cwd=self.folder, env=one_core, capture_output=True, text=True)
+        done = subprocess.run(command.split(), cwd=self.folder, env=one_core, capture_output=True, text=True)
         if done.returncode:
             sys.exit(f"{command} failed:\n{done.stderr}")
 
 
-def our_pass(mixture: Mixture, frames: np.ndarray, cores: slice) -> float:
-    def one_pass() -> None:
-        fresh = Mixture(mixture.weights, mixture.means, mixture.variances)  # packing is part of a pass
-        maximise(expectation(fresh, frames), fresh)
+def our_passes(mixture: Mixture, frames: np.ndarray) -> list[float]:
+    """The best times on the first core, the second and both. They take turns, so that all meet the same load."""
 
-    with on_cores(cores):
-        return seconds(one_pass, 5)
+    def one_pass(cores: slice) -> None:
+        with on_cores(cores):
+            fresh = Mixture(mixture.weights, mixture.means, mixture.variances)  # packing is part of a pass
+            maximise(expectation(fresh, frames), fresh)
+
+    choices = FIRST_CORE, SECOND_CORE, BOTH_CORES
+    return np.min([[seconds(partial(one_pass, cores)) for cores in choices] for _ in range(8)], axis=0).tolist()
 
 
 def scikit_learn_pass(mixture: Mixture, frames: np.ndarray) -> float:
@@ -120,7 +123,7 @@ def scikit_learn_pass(mixture: Mixture, frames: np.ndarray) -> float:
 
 def blas_gflops() -> float:
     square = np.ones((2048, 2048), np.float32)
-    with threadpool_limits(1), on_cores(FIRST_CORE):
+    with threadpool_limits(1):
         return 2 * 2048**3 / seconds(lambda: square @ square, 5) / 1e9
 
 
@@ -128,33 +131,21 @@ def show(work: str, theirs: float, ours: float, target: float | None = None) -> 
     print(f"{work:<62}{theirs:>9.3f}{ours:>9.3f}{theirs / ours:>9.2f}{target or '':>8}", flush=True)
 
 
-def time_training(folder: Path, mixture: Mixture, frames: np.ndarray) -> float:
-    """Print the rows for an EM pass, and return its time on one core."""
+def time_training(folder: Path, mixture: Mixture, frames: np.ndarray, one_core: float) -> None:
     kaldi = Kaldi(folder, mixture, frames)
-    one_core, other_core, two_cores = (
-        our_pass(mixture, frames, each) for each in (FIRST_CORE, SECOND_CORE, BOTH_CORES)
-    )
     full = kaldi.seconds("gmm-global-acc-stats model ark:{frames} statistics")
     show("EM pass, one core: Kaldi gmm-global-acc-stats", full, one_core, 25)
     selecting = kaldi.seconds(f"gmm-gselect --n={N_PRESELECTED} model ark:{{frames}} ark:{{frames}}.best")
     selected = kaldi.seconds("gmm-global-acc-stats --gselect=ark:{frames}.best model ark:{frames} statistics")
     show(f"  with {N_PRESELECTED} preselected components", selected, one_core, 5)
     show("  and the time to select them", selected + selecting, one_core)
-    show("EM pass, two cores: scikit-learn", scikit_learn_pass(mixture, frames), two_cores, 30)
-    show(
-        "EM pass: our two cores alone, at their mean rate, and together",
-        2 / (1 / one_core + 1 / other_core),
-        two_cores,
-        1.8,
-    )
-    return one_core
 
 
 def time_scoring(folder: Path, mixture: Mixture, recording: np.ndarray, n_models: int) -> None:
     means = np.random.default_rng(1).standard_normal((n_models, *mixture.means.shape), np.float32)
     means *= 0.1
     means += mixture.means
-    with threadpool_limits(1), on_cores(FIRST_CORE):
+    with threadpool_limits(1):
         stack = stack_models(mixture, means)
         ours = seconds(lambda: summed_ratios(mixture, stack, recording), 3)
         unprepared = seconds(lambda: summed_ratios(mixture, means, recording))
@@ -186,10 +177,13 @@ def main() -> None:
     print(f"{len(frames):,} frames x {N_FEATURES} x {N_COMPONENTS} components, {n_near:.0f} of which share a frame")
     print(f"BLAS kernel: {', '.join(sorted(kernels))}")
     print(f"{'':<62}{'peer, s':>9}{'ours, s':>9}{'ratio':>9}{'target':>8}")
-    with tempfile.TemporaryDirectory() as folder:
-        one_core = time_training(Path(folder), mixture, frames)
+    first, second, both = our_passes(mixture, frames)
+    show("EM pass: one core, at the mean rate of the two, against both", 2 / (1 / first + 1 / second), both, 1.8)
+    show("EM pass, two cores: scikit-learn", scikit_learn_pass(mixture, frames), both, 30)
+    with tempfile.TemporaryDirectory() as folder, on_cores(FIRST_CORE if first < second else SECOND_CORE):
+        time_training(Path(folder), mixture, frames, min(first, second))
         time_scoring(Path(folder), mixture, frames[:RECORDING_FRAMES], options.models)
-    ours, peak = 2 * len(frames) * mixture.packed.size / one_core / 1e9, blas_gflops()
+        ours, peak = 2 * len(frames) * mixture.packed.size / min(first, second) / 1e9, blas_gflops()
     print(f"Counting only its density product, a pass runs at {ours:.0f} GFLOP/s on one core:")
     print(f"{ours / peak:.0%} of the {peak:.0f} that BLAS reaches on a large square product, the machine's peak.")
 

@@ -55,8 +55,8 @@ def compile_entry(kernel: Kernel, kinds: tuple) -> Any:
         places = itertools.count()
 
         def read(wanted: Any) -> Any:
-            if isinstance(wanted, types.BaseTuple):
-                return context.make_tuple(builder, wanted, list(map(read, wanted.types)))
+            if members := getattr(wanted, "types", ()):  # of a tuple
+                return context.make_tuple(builder, wanted, list(map(read, members)))
             if isinstance(wanted, types.Array):
                 array, data = context.make_array(wanted)(context, builder), read(types.CPointer(wanted.dtype))
                 shape, strides = ([read(types.intp) for _ in range(wanted.ndim)] for _ in range(2))
