@@ -13,7 +13,10 @@ FalseAcceptCost = Annotated[float | None, Parameter(help="The cost of accepting 
 
 def _fraction(_: type, tokens: Sequence[Token]) -> float:
     text = tokens[0].value
-    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    try:
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        raise ValueError(f"write a fraction such as 0.01, or 1%, and not {text!r}") from None
 
 
 FalseAcceptRate = Annotated[
