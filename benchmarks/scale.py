@@ -3,7 +3,7 @@
 python benchmarks/scale.py ../shared/speech WORK
 
 The copies take 15 GB in WORK while this runs. They are the same voices at other speeds under other names, so they
-measure time and memory, never accuracy.
+measure time and memory, never accuracy. No process's peak memory can read lower than this script's own.
 """
 
 import argparse

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from distributed import Client
+from safetensors.numpy import load_file
 from synthetic import RECIPE, write_wav
 
 import idiophone
@@ -97,16 +98,18 @@ def here(corpus, tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_scores_are_the_local_ones_and_nothing_is_left(cluster, here, small_model, run, monkeypatch):
+def test_scores_are_the_local_ones_and_nothing_is_left(cluster, here, run, monkeypatch):
     write_wav("call.wav", read_audio(read_corpus("all.tsv")[0].path).samples[::2], 8000)
     paths = {"lj2-2": Path("call.wav"), "cori3-2": Path("lost.wav")}
     write_manifest([replace(each, path=paths.get(each.id, each.path)) for each in read_corpus("all.tsv")], "all.tsv")
-    command = ("score", "all.tsv", "trials.txt", "--model", small_model, "-o")
+    command = ("score", "all.tsv", "trials.txt", "-o")
     run(*command, "local.txt")
     monkeypatch.setattr(workers, "thread_map", None)
     status, _, err = run(*command, "remote.txt", "--scheduler", cluster.with_workers(2))
     assert status == 2 and "lost.wav" in err and "3 of 12 trials have no score" in err
-    np.testing.assert_allclose(*(np.loadtxt(name, usecols=2) for name in ("remote.txt", "local.txt")), atol=1e-4)
+    found, expected = (np.loadtxt(name, usecols=2) for name in ("remote.txt", "local.txt"))
+    assert len(set(expected)) > 2  # not all at the bounds
+    np.testing.assert_allclose(found, expected, atol=1e-4)
     assert {path.name for path in here.iterdir()} == {"all.tsv", "trials.txt", "call.wav", "local.txt", "remote.txt"}
 
 
@@ -123,9 +126,11 @@ def test_training_gives_the_local_model_though_a_worker_is_killed(cluster, here,
     assert run("train", "all.tsv", "-o", "model", "--recipe", "recipe.toml", "--scheduler", address)[0] == 0
     assert len(cluster.workers) == 1
     assert {path.suffix for path in Path("model").iterdir()} == {".json", ".onnx", ".safetensors"}
-    found, expected = (idiophone.score("all.tsv", "trials.txt", model=each).scores for each in ("model", small_model))
-    assert len(set(expected)) > 3
-    np.testing.assert_allclose(found, expected, atol=1e-3)
+    for band in ("wide", "narrow"):
+        found, expected = (load_file(next(each.glob(f"{band}-*"))) for each in (Path("model"), small_model))
+        assert found.keys() == expected.keys()
+        for name, array in expected.items():
+            np.testing.assert_allclose(found[name], array, rtol=1e-3, atol=1 if array.dtype == np.int8 else 1e-4)
 
 
 def test_an_experiment_gives_the_local_scores(cluster, here, monkeypatch):

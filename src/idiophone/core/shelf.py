@@ -48,7 +48,8 @@ class SpooledShelf(Shelf):
 
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder and next(each for each in (folder, *folder.absolute().parents) if each.is_dir())
-        self._file = tempfile.SpooledTemporaryFile(MOST_BYTES_IN_MEMORY, dir=self.folder)  # noqa: SIM115
+        where = str(self.folder) if self.folder else None
+        self._file = tempfile.SpooledTemporaryFile(MOST_BYTES_IN_MEMORY, dir=where)  # noqa: SIM115
         self._places: dict[str, tuple[int, int]] = {}
         self._size, self._lock = 0, threading.Lock()
 
