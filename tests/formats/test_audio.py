@@ -3,6 +3,7 @@ import struct
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import av
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
+from synthetic import EXAMPLES
 
 from idiophone.core.errors import InputError
 from idiophone.core.recording import Recording
@@ -89,7 +91,6 @@ def test_codings_agree_with_libsndfile(tmp_path, format, subtype, endian):
     ("name", "codec", "rate", "options"),
     [
         ("memo.m4a", "aac", 44100, {}),
-        ("call.amr", "libopencore_amrnb", 8000, {"bit_rate": 12200}),
         ("film.mp4", "aac", 48000, {"video": True}),
         ("film.mkv", "libopus", 48000, {"video": True}),
         ("old.wma", "wmav2", 22050, {"bit_rate": 32000}),
@@ -101,6 +102,33 @@ def test_phone_memos_and_videos(tmp_path, name, codec, rate, options):
     audio = read_audio(with_ffmpeg(tmp_path / name, codec, rate, **options))
     assert (audio.source_rate, pitch(audio.samples)) == (rate, pytest.approx(440, abs=2))
     assert audio.seconds == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize(("name", "rate"), [("narrow.amr", 8000), ("wide.awb", 16000)])
+def test_amr_keeps_its_time_through_pauses_that_were_not_sent(name, rate):
+    audio, source = read_audio(Path(__file__).parent / "samples" / name), read_audio(EXAMPLES / "known.wav").samples
+    assert (audio.source_rate, audio.seconds) == (rate, 4)
+    found, expected = (
+        each.reshape(-1, 1600).std(axis=1)
+        for each in (audio.samples, np.r_[source[:24000], np.zeros(16000), source[24000:48000]])
+    )
+    assert np.corrcoef(found, expected)[0, 1] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.mkv", "pcm_s16le"), ("a.webm", "libopus"), ("a.avi", "pcm_s16le"), ("a.wma", "wmav2")]
+)
+def test_a_container_that_states_its_size_is_held_to_it(tmp_path, name, codec):
+    path = with_ffmpeg(tmp_path / name, codec, 48000, bit_rate=128_000)
+    assert read_audio(path).seconds == pytest.approx(1, abs=0.1)
+    with pytest.raises(InputError, match="bytes that it declares"):
+        read_audio(saved(tmp_path, path.read_bytes()[:-3000]))
+
+
+def test_a_browser_recording_of_unknown_size_is_read_to_its_end(tmp_path):
+    head, mark, rest = with_ffmpeg(tmp_path / "a.webm", "libopus", 48000).read_bytes().partition(b"\x18\x53\x80\x67")
+    streamed = saved(tmp_path, head + mark + b"\x01" + b"\xff" * 7 + rest[8:])
+    assert read_audio(streamed).seconds == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize("rate", [8000, 11025, 22050, 44100, 48000, 96000])
@@ -128,7 +156,7 @@ def test_chunks_around_the_samples_are_not_sound(tmp_path):
     assert read_audio(saved(tmp_path, head + odd_chunk + mark + rest + odd_chunk)).seconds == 1
 
 
-@pytest.mark.parametrize("format", ["WAV", "RF64", "FLAC", "NIST", "AIFF", "AU", "OGG", "MP3"])
+@pytest.mark.parametrize("format", ["WAV", "RF64", "FLAC", "NIST", "AIFF", "AU", "OGG", "MP3", "W64", "CAF"])
 @pytest.mark.parametrize("kept", [0.002, 0.6])
 def test_a_file_cut_short_is_refused(tmp_path, format, kept):
     content = encoded(talker(0, 4), format=format)

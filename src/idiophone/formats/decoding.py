@@ -4,7 +4,6 @@ Errors raised here give only the cause: the caller puts the recording's name in 
 """
 
 import io
-import os
 import re
 import stat
 from collections.abc import Callable, Iterator
@@ -18,6 +17,7 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 
 from idiophone.core.errors import InputError
+from idiophone.formats.containers import check_whole
 from idiophone.formats.wav import WavHeader, read_wav_header, read_wav_samples
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ MAX_CHANNELS = 64
 MIN_RATE, MAX_RATE = 4_000, 768_000
 MAX_SPHERE_HEADER_BYTES = 1 << 20
 MAX_BAD_PACKETS = 8  # tags and joins inside MP3 and AAC streams look like bad packets
+MOST_AMR_PAUSE_BYTES = 6  # a packet of comfort noise, or of nothing; one of speech has 13 or more
 BLOCK_SAMPLES = 1 << 16
 
 # Formats that hold their own sound. Playlists and concat scripts, which name other files, are left out.
@@ -36,7 +37,6 @@ _DEMUXERS = (
     "mxf,nistsphere,nsp,ogg,qcp,rm,shn,sln,sox,tta,voc,w64,wav,wv"
 )
 _DECLARE_EXACT_LENGTH = {"aiff", "au", "flac", "mov", "nistsphere"}
-_LONGEST_OGG_PAGE = 65_307
 
 Block = tuple[int, np.ndarray]  # the index of the first sample, and (n_samples, n_channels) float32 at full scale 1
 
@@ -83,8 +83,10 @@ def open_sound(path: Path) -> Iterator[Sound]:
     """Open an audio file, or the first sound track of a video."""
     try:
         status = path.stat()
+        if stat.S_ISDIR(status.st_mode):
+            raise InputError(f"is a folder; name the audio files in it, as in {path / '*.wav'}")
         if not stat.S_ISREG(status.st_mode):
-            raise InputError(f"is a {'folder' if path.is_dir() else 'pipe or device'}, not an audio file")
+            raise InputError("is a pipe or device; save the audio in a file first")
         if status.st_size == 0:
             raise InputError("is empty")
         with path.open("rb") as opened:
@@ -124,7 +126,7 @@ def _unpack_shortened_mu_law(file: BinaryIO) -> BinaryIO:
 def _open_with_ffmpeg(file: BinaryIO, wav_header: WavHeader | None) -> Iterator[Sound]:
     import av
 
-    _check_last_ogg_page(file)
+    check_whole(file)
     file.seek(0)
     # FFmpeg gets an open file and no protocol, so nothing in the file or its name can make it open another.
     options = {"format_whitelist": _DEMUXERS, "protocol_whitelist": "none"}
@@ -149,17 +151,6 @@ def _open_with_ffmpeg(file: BinaryIO, wav_header: WavHeader | None) -> Iterator[
         yield Sound(first.sample_rate, first.layout.nb_channels, n_samples, lambda _: blocks)
 
 
-def _check_last_ogg_page(file: BinaryIO) -> None:
-    """Ogg declares no length, so only a broken last page shows that a file was cut."""
-    file.seek(0)
-    if file.read(4) != b"OggS":
-        return
-    file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_OGG_PAGE))
-    _, found, page = file.read().rpartition(b"OggS\0")
-    if found and (len(page) < 22 or len(page) < 22 + page[21] + sum(page[22 : 22 + page[21]])):
-        raise InputError("is cut short: its last Ogg page is incomplete")
-
-
 def _declared_seconds(container: "av.container.InputContainer", stream: "av.AudioStream") -> float | None:
     """The length in the header, unless it may be an estimate."""
     kind = container.format.name.split(",")[0]
@@ -173,11 +164,11 @@ def _decode(container: "av.container.InputContainer", stream: "av.AudioStream") 
     import av
 
     spare_packets = MAX_BAD_PACKETS if container.format.name in ("mp3", "aac", "mpegts") else 0
-    seconds = 0.0
+    seconds, is_amr = 0.0, "amr" in stream.codec_context.name
     try:
         for packet in container.demux(stream):
             try:
-                frames = stream.decode(packet)
+                frames = [_pause(stream)] if is_amr and _is_pause(packet) else stream.decode(packet)
             except av.InvalidDataError:
                 if (spare_packets := spare_packets - 1) < 0:
                     raise
@@ -190,6 +181,20 @@ def _decode(container: "av.container.InputContainer", stream: "av.AudioStream") 
     declared = _declared_seconds(container, stream)
     if declared and seconds < 0.99 * declared - 0.15:  # codecs round lengths to whole packets
         raise InputError(f"is cut short: it holds {seconds:.1f} s of the {declared:.1f} s that it declares")
+
+
+def _is_pause(packet: "av.Packet") -> bool:
+    """Whether AMR sent no speech for these 20 ms, as phones do between words. FFmpeg's decoder refuses such packets."""
+    return 0 < packet.size <= MOST_AMR_PAUSE_BYTES and bytes(packet)[0] >> 3 & 15 in (8, 9, 14, 15)
+
+
+def _pause(stream: "av.AudioStream") -> "av.AudioFrame":
+    import av
+
+    rate = stream.codec_context.sample_rate
+    frame = av.AudioFrame.from_ndarray(np.zeros((1, rate // 50), np.float32), "fltp", "mono")
+    frame.sample_rate = rate
+    return frame
 
 
 def _gather(frames: Iterator["av.AudioFrame"], layout: str, rate: int) -> Iterator[Block]:
