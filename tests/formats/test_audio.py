@@ -150,6 +150,15 @@ def test_a_wav_written_to_a_pipe_is_read_to_its_end(tmp_path, size, subtype):
     assert read_audio(saved(tmp_path, head + mark + struct.pack("<I", size) + rest[4:])).seconds == 1
 
 
+def test_tags_in_another_encoding_do_not_matter(tmp_path):
+    with soundfile.SoundFile(tmp_path / "a.aiff", "w", 16000, 1) as file:
+        file.title = "cafe"
+        file.write(tone())
+    content = (tmp_path / "a.aiff").read_bytes()
+    assert b"cafe" in content
+    assert read_audio(saved(tmp_path, content.replace(b"cafe", "café".encode("cp1252")))).seconds == 1
+
+
 def test_chunks_around_the_samples_are_not_sound(tmp_path):
     head, mark, rest = encoded(tone()).partition(b"data")
     odd_chunk = b"LIST\3\0\0\0abc\0"

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
@@ -130,8 +130,10 @@ def _open_with_ffmpeg(file: BinaryIO, wav_header: WavHeader | None) -> Iterator[
     file.seek(0)
     # FFmpeg gets an open file and no protocol, so nothing in the file or its name can make it open another.
     options = {"format_whitelist": _DEMUXERS, "protocol_whitelist": "none"}
+    # Before release 19, which dropped this option, PyAV refused a file whose tags are not UTF-8.
+    any_tags: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:
-        container = av.open(file, "r", container_options=options, metadata_errors="ignore")
+        container = av.open(file, "r", container_options=options, **any_tags)
     except (av.FFmpegError, OSError, ValueError) as error:
         cause = "is WAV in an unknown coding" if wav_header else "is not audio in a known format, or is cut short"
         raise InputError(cause) from error
