@@ -140,6 +140,10 @@ def test_bad_keys_and_scores(file, scores, key, cause):
         read_scored_trials(file(scores, "scores"), file(key, "key"))
 
 
+def test_a_trial_that_reads_like_a_header_does_not_hide_those_above_it(file):
+    assert len(read_trials(file("a b nontarget\nmodel test target\nc d target\n"))) == 3
+
+
 def test_files_given_in_the_wrong_order_are_named_for_what_they_are(file):
     with pytest.raises(InputError, match="scores first"):
         read_trials(file("a b 0.5\na c -1.5\n"))

@@ -86,8 +86,10 @@ def _from_header(lines: list[str], value: Value) -> Layout | None:
                 continue
             below = [split_line(line, separator) for line in lines[number:] if line.strip(SEPARATORS)]
             # "enrol test target" is a trial if "target" is what that column holds, yet also a likely header.
-            if "label" in columns and cells[columns["label"]].lower() == "target" and _is_trial(cells, below):
-                continue
+            if "label" in columns and cells[place := columns["label"]].lower() == "target":
+                above = [split_line(line, separator) for line in lines[: number - 1]]
+                if _is_trial(cells, below) or any(len(row) == len(cells) and _is_label(row[place]) for row in above):
+                    continue
             if "nontarget" not in cells and (not below or len(below[0]) == len(cells) or separator != " "):
                 if len(columns) == 2 and len(cells) == 3:  # whatever the third column is called
                     (place,) = {0, 1, 2} - set(columns.values())
