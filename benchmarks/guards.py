@@ -1,25 +1,21 @@
-"""What should get no ratio, or no high one: two talkers, music, and strangers who share a microphone.
+"""What should get no ratio: two talkers, and music.
 
-    python benchmarks/guards.py ../shared/speech WORK [--music FOLDER] [--strangers FOLDER]
+    python benchmarks/guards.py ../shared/speech WORK [--music FOLDER]
 
-`--strangers` is a folder of speaker folders from a corpus that nothing in the model was trained on. How often one
-talker is refused wrongly is in the output of accuracy.py.
+How often one talker is refused wrongly is in the output of accuracy.py.
 """
 
 import argparse
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 from conditions import CHANNELS, degraded
 
 import idiophone
-from idiophone.backend.normalisation import all_pairs
 from idiophone.core.parallel import thread_map
 from idiophone.core.recording import Audio
 from idiophone.formats.audio import read_audio
 from idiophone.formats.corpus import read_corpus
-from idiophone.model.lineup import Lineup
 from idiophone.model.voiceprint import Voiceprint
 
 N_MIXTURES = 80
@@ -54,28 +50,11 @@ def music(folder: Path) -> None:
     print(f"music, in clips of 20 s: refused {sum(refused)} of {len(refused)}")
 
 
-def strangers(folder: Path) -> None:
-    """The first half of each speaker's files against the second half of everyone's."""
-    halves = []
-    for _, group in groupby(read_corpus(folder), lambda each: each.speaker):
-        sounds = [read_audio(each).samples for each in group]
-        halves.append([voiceprint(np.concatenate(part)) for part in (sounds[::2], sounds[1::2])])
-    known, questioned = zip(*(pair for pair in halves if None not in pair), strict=True)
-    pairs = all_pairs(len(known), len(known))
-    ratios, same = Lineup(MODEL, known).log_ratios(questioned, pairs)[0], pairs[0] == pairs[1]
-    rates = ", ".join(f"{np.mean(ratios[~same] >= np.log(k)):.2%} reach {k}" for k in (1, 10, 100, 1000))
-    measures = idiophone.measure(ratios, same)
-    print(f"{len(known)} strangers ({len(halves) - len(known)} refused): of different-speaker ratios, {rates}")
-    print(f"EER {measures.eer:.2%}, Cllr {measures.cllr:.3f}, minimum {measures.min_cllr:.3f}")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name in ("speech", "work", "--music", "--strangers"):
+    for name in ("speech", "work", "--music"):
         parser.add_argument(name, type=Path)
     options = parser.parse_args()
-    if options.strangers:
-        strangers(options.strangers)
     if options.music:
         music(options.music)
     two_talkers(options.speech, options.work)

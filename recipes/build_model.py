@@ -16,7 +16,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from idiophone.augmentation.channels import CHANNELS, through_channel
+from idiophone.augmentation.channels import through_channel
+from idiophone.augmentation.kinds import CHANNELS
 from idiophone.core.cache import Cache
 from idiophone.core.files import write_atomically
 from idiophone.core.network import Network
@@ -42,7 +43,7 @@ CREDIT = "LibriSpeech"
 N_ALIGNED_UTTERANCES = 4000
 N_HELD_OUT_OF_EACH_SEX = 20
 PHONE_COPIES, PHONE_STEPS = 3.0, 5000
-VOICE_DENSITY, VOICE_STEPS = 3.6, 8000
+VOICE_DENSITY, VOICE_STEPS = 2.6, 8000
 
 
 def gather(corpora: list[Path], one_session: list[Path]) -> list[Recording]:
@@ -95,20 +96,21 @@ def build_voices(recordings: list[Recording], work: Path, bfloat16: bool) -> byt
     return train_voice_network(examples, sessions, schedule, work / "voices.checkpoint")
 
 
-def build_systems(recordings: list[Recording], work: Path) -> Model:
-    """What `idiophone train` does, on the new networks, which are then cut to 8 bits."""
-    networks = {name: Network((work / f"{name}.onnx").read_bytes(), name) for name in ("phones", "voices")}
-    model = untrained_model(read_recipe(), recordings, networks)
-    model = train_model(model, sessions_of(recordings, CREDIT), Cache(work / "systems"), CREDIT)
-    return with_small_networks(model, recordings)
-
-
-def with_small_networks(model: Model, recordings: list[Recording]) -> Model:
+def small_networks(recordings: list[Recording], work: Path) -> dict[str, Network]:
+    """The trained networks cut to 8 bits, with scales that suit these recordings through every kind of channel."""
     rng, inputs = np.random.default_rng(0), []
     for index, recording in enumerate(recordings[:: len(recordings) // 40 + 1]):
         samples = through_channel(read_audio(recording).samples[:80_000], CHANNELS[index % len(CHANNELS)], rng)
         inputs += [next(network_blocks(spectrogram(samples), band))[0] for band in BANDS]
-    return replace(model, networks={k: Network(quantise(v.onnx, inputs), k) for k, v in model.networks.items()})
+    return {
+        name: Network(quantise((work / f"{name}.onnx").read_bytes(), inputs), name) for name in ("phones", "voices")
+    }
+
+
+def build_systems(recordings: list[Recording], work: Path) -> Model:
+    """What `idiophone train` does, on the new networks."""
+    model = untrained_model(read_recipe(), recordings, small_networks(recordings, work))
+    return train_model(model, sessions_of(recordings, CREDIT), Cache(work / "systems"), CREDIT)
 
 
 def main() -> None:

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from idiophone.augmentation.channels import CHANNELS, change_speed, through_channel
+from idiophone.augmentation.channels import through_channel
 from idiophone.augmentation.codecs import TELEPHONE_CODECS, WIDE_CODECS, through_codec
+from idiophone.augmentation.kinds import CHANNELS
+from idiophone.augmentation.voices import change_speed
 
 
 @pytest.fixture(scope="module")

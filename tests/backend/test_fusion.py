@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from idiophone.backend.fusion import conditions, fit_fusion
-from idiophone.features.quality import Quality
+from idiophone.backend.fusion import fit_fusion
 from idiophone.measures.detection import measure
 
 
@@ -34,10 +33,3 @@ def test_conditions_beyond_training_are_not_extrapolated(fusion):
     scores = {"phones": np.full((2, 3), 9.0), "frames": np.full((2, 1), 0.01)}
     far, further = fusion.unbounded(scores, np.array([[2.0, 0], [50.0, 0]]))
     assert far == further
-
-
-def test_conditions_do_not_depend_on_which_side_is_known():
-    sides = [Quality(30, "wide", 35, 0), Quality(4, "narrow", 12, 0)]
-    forward, backward, same = conditions(sides, sides, (np.array([0, 1, 0]), np.array([1, 0, 0])))
-    np.testing.assert_allclose(forward, backward)
-    assert same[0] > forward[0]

@@ -114,8 +114,8 @@ def test_poor_recordings_and_several_known_ones_with_no_population(tmp_path):
     known = [KNOWN, write_wav(tmp_path / "call.wav", samples[::2], 8000), clipped]
     idiophone.compare(known, KNOWN, model=with_population(lambda band: {}), report=tmp_path / "p.html")
     soup = parse(tmp_path / "p.html")
-    same_audio, *_, poor = (each.text for each in soup.select(".warning"))
-    assert "also given as known" in same_audio
+    same_audio, *_, poor, wording = (each.text for each in soup.select(".warning"))
+    assert "also given as known" in same_audio and "share many of their words" in wording
     assert poor.startswith("Known 3") and "little speech" in poor and "clipped" in poor
     assert len(soup.select("#quality tr")) == 5 and "Compared in the telephone band" in soup.text
     assert "no population trajectories" in soup.text and not soup.select(".spread")

@@ -140,10 +140,16 @@ def test_identify_ranks_as_verify_would_across_shards_and_bands(folder, clips, m
 def test_identify_tells_apart_speakers_who_both_reach_the_bound(tmp_path, bounded_model, clips):
     store = Store(tmp_path, model=bounded_model(-0.2, 0.2))
     store.enroll("another day", clips["cori"][0], rate=RATE)
-    store.enroll("same day", clips["cori"][1], rate=RATE)
-    result = store.identify(clips["cori"][1], rate=RATE)
+    store.enroll("same day", clips["cori"][1][: 6 * RATE], rate=RATE)
+    result = store.identify(clips["cori"][1][6 * RATE :], rate=RATE)
     assert result.candidates[0].log10_lr == result.candidates[1].log10_lr
-    assert (result.speaker, result.also_matching, result.threshold_supported) == ("same day", ("another day",), False)
+    best, second = result.candidates
+    assert best.score > second.score
+    assert (result.speaker, result.also_matching, result.threshold_supported) == (
+        best.speaker,
+        (second.speaker,),
+        False,
+    )
 
 
 def test_a_loaded_store_notices_other_writers(folder, clips):

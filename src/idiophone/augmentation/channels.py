@@ -1,17 +1,14 @@
 """A random path from a talker to a file: room, noise, microphone, processing and codec."""
 
 from collections.abc import Sequence
-from typing import Literal, get_args
 
 import numpy as np
 from scipy import fft
 
 from idiophone.augmentation.codecs import TELEPHONE_CODECS, WIDE_CODECS, through_codec
+from idiophone.augmentation.kinds import Channel
 from idiophone.augmentation.noises import at_level, envelope, random_noise, random_response
 from idiophone.core.frames import SAMPLE_RATE
-
-Channel = Literal["microphone", "noise", "room", "telephone"]
-CHANNELS: tuple[Channel, ...] = get_args(Channel)
 
 # For each kind: the chance of reverberation, the range of signal-to-noise ratios in dB, the chance of a codec.
 _HARSHNESS: dict[Channel, tuple[float, tuple[float, float], float]] = {
@@ -20,15 +17,6 @@ _HARSHNESS: dict[Channel, tuple[float, tuple[float, float], float]] = {
     "room": (1.0, (7, 35), 0.15),
     "telephone": (0.2, (12, 45), 0.9),
 }
-
-
-def change_speed(samples: np.ndarray, factor: float) -> np.ndarray:
-    """Play faster or slower. Pitch and formants move together, which makes a new voice."""
-    if factor == 1:
-        return samples
-    n_in = fft.next_fast_len(len(samples), real=True)
-    n_out = fft.next_fast_len(round(n_in / factor))
-    return fft.irfft(fft.rfft(samples, n_in), n_out)[: len(samples) * n_out // n_in]
 
 
 def room_response(rng: np.random.Generator) -> np.ndarray:

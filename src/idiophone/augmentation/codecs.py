@@ -27,12 +27,12 @@ TELEPHONE_CODECS = (
     Codec("g726", 8000, (16_000, 24_000, 32_000)),
     Codec("pcm_mulaw", 8000, (64_000,)),
     Codec("g723_1", 8000, (6300,), 120),
-    Codec("libmp3lame", 8000, (8000, 16_000)),
+    Codec("libmp3lame", 8000, (8000, 16_000), 2210),
 )
 WIDE_CODECS = (
     Codec("libopus", 16_000, (10_000, 12_000, 16_000, 24_000)),
     Codec("libopus", 16_000, (12_000, 20_000, 32_000)),
-    Codec("libmp3lame", 16_000, (24_000, 32_000, 48_000)),
+    Codec("libmp3lame", 16_000, (24_000, 32_000, 48_000), 1105),
     Codec("aac", 16_000, (20_000, 24_000, 32_000), 1024),
     Codec("g722", 16_000, (64_000,), 22),
 )
@@ -58,7 +58,9 @@ def through_codec(samples: np.ndarray, codec: Codec, bit_rate: int) -> np.ndarra
     source = av.AudioFrame.from_ndarray(np.pad(samples, (0, 4000))[None], format="flt", layout="mono")
     source.sample_rate = SAMPLE_RATE
     resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE, frame_size=SAMPLE_RATE)
-    frames = [frame for packet in encoder.encode(source) + encoder.encode(None) for frame in decoder.decode(packet)]
+    # Bare packets, since only some releases of FFmpeg would trim the delay that their side data states.
+    packets = [av.Packet(bytes(each)) for each in encoder.encode(source) + encoder.encode(None)]
+    frames = [frame for packet in packets for frame in decoder.decode(packet)]
     parts = [part.to_ndarray()[0] for frame in [*frames, None] for part in resampler.resample(frame)]
     return np.concatenate(parts)[codec.delay : codec.delay + len(samples)]
 

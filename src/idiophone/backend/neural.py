@@ -39,7 +39,7 @@ def fit_fuser(kind: FusionKind, scores: np.ndarray, targets: np.ndarray, seed: i
     scale = (deviation > 1e-9) / np.maximum(deviation, 1e-9)
     inputs, shares = (scores - mean) * scale, 0.5 / np.where(targets, targets.sum(), (~targets).sum())
     if kind == "perceptron":
-        line = LogisticRegression(C=1 / RIDGE[kind], solver="newton-cholesky").fit(inputs, targets, shares)
+        line = LogisticRegression(solver="newton-cholesky").fit(inputs, targets, shares / RIDGE[kind])
         return Fuser(mean, scale, ((line.coef_.T, line.intercept_),))
     network = MLPClassifier(
         (N_HIDDEN,), "logistic", solver="lbfgs", alpha=RIDGE[kind], max_iter=MOST_STEPS, random_state=abs(seed)

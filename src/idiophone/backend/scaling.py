@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from idiophone.backend.fusion import Fusion
+from idiophone.backend.fusion import Fusion, cllr_shares
 
 LEAST_SCALE = 1e-3
 SCALE_DEVIATION, OFFSET_DEVIATION = 1.0, 5.0  # of the priors, which decide when no trial is in doubt
@@ -24,7 +24,7 @@ def fit_scales(
 
     n_fusions = log_ratios.shape[1]
     design = np.column_stack([log_ratios, np.ones(len(targets))]) * np.where(targets, -1.0, 1.0)[:, None]
-    shares = 2 * n_speakers * importance / np.where(targets, importance[targets].sum(), importance[~targets].sum())
+    shares = 4 * n_speakers * cllr_shares(targets, importance)
     usual = np.r_[np.full(n_fusions, 1 / n_fusions), 0]
     precisions = np.r_[np.full(n_fusions, SCALE_DEVIATION), OFFSET_DEVIATION] ** -2
 
@@ -48,14 +48,17 @@ def combined(fusions: Sequence[Fusion], scales: np.ndarray, offset: float) -> Fu
     bias = scales @ np.array([fusion.coefficients[-1] for fusion in fusions])
     bias[0] += offset
     weights = {name: each for fusion in fusions for name, each in fusion.weights.items()}
-    return replace(fusions[0], weights=weights, coefficients=np.vstack([*gains, bias]), bounds=(-np.inf, np.inf))
+    faded = frozenset().union(*(fusion.faded for fusion in fusions))
+    return Fusion(weights, np.vstack([*gains, bias]), fusions[0].condition_range, faded)
 
 
 def restricted(fusion: Fusion, names: Sequence[str]) -> Fusion:
     """A fusion without the systems that are not in `names`."""
     rows = [row for row, name in enumerate(fusion.weights) if name in names]
     weights = {name: each for name, each in fusion.weights.items() if name in names}
-    return replace(fusion, weights=weights, coefficients=fusion.coefficients[[*rows, -1]])
+    return replace(
+        fusion, weights=weights, coefficients=fusion.coefficients[[*rows, -1]], faded=fusion.faded.intersection(names)
+    )
 
 
 def gaussian_fusion(name: str, scores: np.ndarray, targets: np.ndarray, like: Fusion) -> Fusion:
@@ -67,4 +70,4 @@ def gaussian_fusion(name: str, scores: np.ndarray, targets: np.ndarray, like: Fu
     gain = max((same.mean() - different.mean()) / max((same.var() + different.var()) / 2, 1e-12), LEAST_SCALE)
     coefficients = np.zeros((2, like.coefficients.shape[1]))
     coefficients[:, 0] = np.log(gain), -gain * (same.mean() + different.mean()) / 2
-    return replace(like, weights={name: np.ones(scores.shape[1])}, coefficients=coefficients)
+    return Fusion({name: np.ones(scores.shape[1])}, coefficients, like.condition_range)

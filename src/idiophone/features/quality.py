@@ -53,4 +53,4 @@ def measure_quality(audio: Audio, energies: np.ndarray, speech_frames: np.ndarra
 def _clipped(samples: np.ndarray) -> float:
     some = samples[:: len(samples) // 50_000 + 1]
     magnitudes = np.abs(some)
-    return (np.count_nonzero(magnitudes >= 0.995 * magnitudes.max()) - 1) / len(some)
+    return float(np.count_nonzero(magnitudes >= 0.995 * magnitudes.max()) - 1) / len(some)

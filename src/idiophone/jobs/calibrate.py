@@ -11,12 +11,12 @@ from idiophone.core.files import PathLike
 from idiophone.core.progress import tell
 from idiophone.core.recording import Recording
 from idiophone.formats.text import located
-from idiophone.jobs.corpora import read_recordings
+from idiophone.jobs.corpora import check_files, read_recordings
 from idiophone.jobs.pretrained import with_pretrained
-from idiophone.jobs.train import check_files
 from idiophone.model.folder import check_destination, load_model, save_model
 from idiophone.model.model import Model
-from idiophone.report.plan import describe, familiar_speakers, familiar_warning
+from idiophone.report.familiar import familiar_speakers, familiar_warning
+from idiophone.report.plan import describe
 from idiophone.systems.kinds.network import NETWORK
 from idiophone.training.plan import Plan, Request, check_counts, make_plan
 from idiophone.training.recalibration import prepared

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from idiophone.core.errors import InputError
 from idiophone.core.files import PathLike
 from idiophone.core.recording import Recording
 from idiophone.formats.corpus import read_corpus
+from idiophone.formats.text import some
 
 
 def read_recordings(corpus: PathLike | Sequence[Recording]) -> tuple[str, list[Recording]]:
@@ -13,6 +15,12 @@ def read_recordings(corpus: PathLike | Sequence[Recording]) -> tuple[str, list[R
     if isinstance(corpus, Sequence) and not isinstance(corpus, str):
         return "the corpus", list(corpus)
     return str(corpus), read_corpus(corpus)
+
+
+def check_files(corpus: str, recordings: Sequence[Recording]) -> None:
+    """Refuse a corpus with missing audio before any long work on it."""
+    if missing := sorted({str(each.path) for each in recordings if not each.path.is_file()}):
+        raise InputError(f"{corpus}: {len(missing)} of its audio files do not exist: {some(missing)}")
 
 
 def files_of(recordings: Iterable[Recording]) -> Iterator[Path]:

@@ -10,8 +10,8 @@ from idiophone.core.workers import open_workers
 from idiophone.experiments.design import read_design
 from idiophone.experiments.recipe import read_experiment
 from idiophone.experiments.run import Experiment, run_experiment
-from idiophone.jobs.corpora import files_of
-from idiophone.jobs.train import check_files, untrained_model
+from idiophone.jobs.corpora import check_files, files_of
+from idiophone.jobs.train import untrained_model
 from idiophone.model.folder import load_model
 from idiophone.model.recipe import Recipe, Training
 from idiophone.report.experiment import output_files, write_experiment

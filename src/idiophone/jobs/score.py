@@ -10,13 +10,14 @@ from idiophone.core.files import PathLike
 from idiophone.core.progress import tell
 from idiophone.core.recording import Recording
 from idiophone.core.workers import open_workers
-from idiophone.formats.text import located, some
+from idiophone.formats.text import located
 from idiophone.formats.trial_ids import read_enrolments, resolve_trials
 from idiophone.formats.trials import Trials, read_trials
 from idiophone.jobs.corpora import files_of, read_recordings
 from idiophone.model.folder import load_model
 from idiophone.model.model import Model
 from idiophone.model.trial_lists import ListScorer
+from idiophone.report.familiar import familiar_speakers, familiar_warning
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,16 +51,8 @@ def score(
     with located("the trials" if isinstance(trials, Trials) else trials):
         enrolled, tests = resolve_trials(listed, recordings, groups)
     used = [*(each for group in enrolled for each in group), *tests]
-    _name_training_speakers(loaded, used)
+    if familiar := familiar_speakers(loaded, {each.speaker for each in used if each.speaker}):
+        tell(familiar_warning(loaded.name, familiar))
     with open_workers(scheduler, None if scratch is None else Path(scratch), files_of(used)) as workers:
         scorer = ListScorer(loaded, system, enrolled, tests, workers)
         return ScoredTrials(listed, scorer.log_ratios((listed.enrolments, listed.tests)), scorer.failures)
-
-
-def _name_training_speakers(model: Model, recordings: Sequence[Recording]) -> None:
-    trained = {*model.provenance.speakers, *model.provenance.calibration_speakers}
-    if shared := sorted({each.speaker for each in recordings if each.speaker in trained and each.speaker}):
-        tell(
-            f"{model.name} was trained on speakers named as {len(shared)} in these trials are: {some(shared)}. "
-            "If they are the same people, their scores are too good."
-        )

@@ -12,8 +12,7 @@ from idiophone.core.files import PathLike
 from idiophone.core.network import Network
 from idiophone.core.recording import Recording
 from idiophone.core.workers import open_workers
-from idiophone.formats.text import some
-from idiophone.jobs.corpora import files_of, read_recordings
+from idiophone.jobs.corpora import check_files, files_of, read_recordings
 from idiophone.jobs.pretrained import with_pretrained
 from idiophone.model.folder import check_destination, load_model, save_model
 from idiophone.model.model import Model
@@ -58,12 +57,6 @@ def train(
     with suppress(OSError):
         shutil.rmtree(cache.folder)
     return load_model(output)
-
-
-def check_files(corpus: str, recordings: Sequence[Recording]) -> None:
-    """Refuse a corpus with missing audio before any long work on it."""
-    if missing := sorted({str(each.path) for each in recordings if not each.path.is_file()}):
-        raise InputError(f"{corpus}: {len(missing)} of its audio files do not exist: {some(missing)}")
 
 
 def untrained_model(

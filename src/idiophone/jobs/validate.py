@@ -20,7 +20,8 @@ from idiophone.measures.intervals import Interval, intervals
 from idiophone.model.explanation import LN_10
 from idiophone.model.folder import load_model
 from idiophone.model.model import Model
-from idiophone.report.plan import describe, familiar_speakers, familiar_warning
+from idiophone.report.familiar import familiar_speakers, familiar_warning
+from idiophone.report.plan import describe
 from idiophone.report.record import FileRecord, make_record
 from idiophone.report.validation import BandBounds, Validation, hardest_speakers
 from idiophone.report.validation_record import FIGURES, Figure, ValidationRecord, ValidationSettings

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from idiophone.backend.conditions import NAMES
 from idiophone.features.spectrogram import Band
 from idiophone.model.lineup import Evidence, Lineup
 from idiophone.model.voiceprint import Voiceprint
@@ -23,6 +24,9 @@ class Explanation:
     offset: float
     bounding: float
     evidence: Evidence
+
+    def condition(self, name: str) -> float:
+        return float(self.evidence.conditions[0, NAMES.index(name)])
 
     def by_phone(self, inventory: tuple[str, ...]) -> dict[str, float]:
         """Each phone's part, over all the systems."""

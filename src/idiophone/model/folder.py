@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -63,6 +64,7 @@ def _band_to_arrays(band: BandModel) -> Arrays:
             **flatten({"weights": dict(fusion.weights)}),
             "coefficients": fusion.coefficients,
             "condition_range": fusion.condition_range,
+            "faded": np.array([name in fusion.faded for name in fusion.weights]),
             "bounds": np.array(fusion.bounds),
         }
         for name, fusion in band.fusions.items()
@@ -72,7 +74,8 @@ def _band_to_arrays(band: BandModel) -> Arrays:
         name: flatten({str(i): member for i, member in enumerate(each.cohort)}) for name, each in band.systems.items()
     }
     parts = {"systems": systems, "cohorts": cohorts, "fusions": fusions}
-    return flatten({"population": band.population, **{name: flatten(part) for name, part in parts.items()}})
+    plain = {"usual": band.usual, "population": band.population}
+    return flatten(plain | {name: flatten(part) for name, part in parts.items()})
 
 
 def _band_from_arrays(arrays: Arrays, recipe: Recipe, networks: Mapping[str, Network]) -> BandModel:
@@ -85,10 +88,9 @@ def _band_from_arrays(arrays: Arrays, recipe: Recipe, networks: Mapping[str, Net
     fusions = {}
     for name, fusion in parts["fusions"].items():
         weights = {each: fusion[f"weights/{each}"] for each in (recipe.systems if name == FUSED else [name])}
-        fusions[name] = Fusion(
-            weights, fusion["coefficients"], fusion["condition_range"], tuple(fusion["bounds"].tolist())
-        )
-    return BandModel(systems, fusions, grouped(arrays).get("population", {}))
+        faded, bounds = frozenset(compress(weights, fusion["faded"])), tuple(fusion["bounds"].tolist())
+        fusions[name] = Fusion(weights, fusion["coefficients"], fusion["condition_range"], faded, bounds)
+    return BandModel(systems, fusions, grouped(arrays)["usual"], grouped(arrays).get("population", {}))
 
 
 class _SavedBands(Mapping[Band, BandModel]):
@@ -157,7 +159,7 @@ def _read_index(folder: Path) -> tuple[_Index, str]:
     content = read_bytes(folder / INDEX)
     try:
         values = msgspec.json.decode(content, type=dict)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeError) as error:
         raise InputError(f"{folder / INDEX}: not a model's index: {error}") from error
     if values.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise InputError(

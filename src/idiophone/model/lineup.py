@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from idiophone.backend.fusion import Fusion, Scores, conditions
+from idiophone.backend.conditions import Sides, conditions
+from idiophone.backend.fusion import Fusion, Scores
 from idiophone.backend.normalisation import NormalisedSystem
 from idiophone.core.arrays import Arrays
 from idiophone.core.parallel import thread_map
@@ -61,6 +62,7 @@ class Lineup:
         self.model, self.known = model, known
         self._names, self._fusion = model.system_names(system), system or FUSED
         self.narrow = self._are_narrow(known)  # (n_known,) whether each is compared in the narrow band only
+        self._sides = Sides(known)
         self._panels: dict[Band, Panel] = {}
 
     def _are_narrow(self, voiceprints: Sequence[Voiceprint]) -> np.ndarray:
@@ -78,7 +80,7 @@ class Lineup:
 
     def evidence(self, questioned: Sequence[Voiceprint], pairs: Pairs) -> Iterator[Evidence]:
         narrow = self.narrow[pairs[0]] | self._are_narrow(questioned)[pairs[1]]
-        found = conditions([each.quality for each in self.known], [each.quality for each in questioned], pairs)
+        found = conditions(self._sides, Sides(questioned), pairs)
         for band in BANDS:
             if len(trials := np.flatnonzero(narrow == (band == "narrow"))):
                 rows = pairs[0][trials] if band == "narrow" else np.cumsum(~self.narrow)[pairs[0][trials]] - 1

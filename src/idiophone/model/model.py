@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 
+from idiophone.backend.circumstances import circumstances_of
 from idiophone.backend.fusion import Fusion
 from idiophone.backend.normalisation import NormalisedSystem
 from idiophone.core.alignment import Alignment
@@ -37,7 +38,8 @@ class Provenance(Settings, frozen=True):
 class BandModel:
     systems: Mapping[str, NormalisedSystem]
     fusions: Mapping[str, Fusion]  # FUSED, and each system alone
-    population: Arrays = field(default_factory=dict)  # how each phone usually goes, for reports
+    usual: Arrays  # what a recording's circumstances are measured from
+    population: Arrays  # how each phone usually goes, for reports
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,9 +79,9 @@ class Model:
         channel_type = recording.columns.get("channel_type") if recording else None
         return labelled(analysis, channel_type=channel_type) if channel_type else analysis
 
-    def band_for(self, voiceprints: Iterable[Voiceprint]) -> Band:
+    def band_for(self, recordings: Iterable[Voiceprint | Analysis]) -> Band:
         """The band in which these are compared: the wide one only if they all have it."""
-        narrow = [each.name for each in voiceprints if each.quality.band == "narrow"]
+        narrow = [each.name for each in recordings if each.quality.band == "narrow"]
         if narrow and "narrow" not in self.bands:
             raise InputError(
                 f"{narrow[0]}: this is telephone-band audio, and {self.name} is calibrated for wide-band speech only; "
@@ -103,8 +105,7 @@ class Model:
         def systems(band: Band) -> dict[str, System]:
             return {name: self.bands[band].systems[name].system for name in self.system_names(system)}
 
-        voiceprint = Voiceprint(analysis.name, analysis.quality, cache(lambda b: represent(systems(b), view(b))))
-        own_band = self.band_for([voiceprint])
+        own_band = self.band_for([analysis])
         for each in systems(own_band).values():
             try:
                 each.check(view(own_band))
@@ -112,11 +113,26 @@ class Model:
                 if doubts is None:
                     raise
                 doubts.append(str(doubt))
-        return voiceprint
+        circumstances = circumstances_of(view(own_band), self.bands[own_band].usual, self.networks)
+        in_band = cache(lambda band: represent(systems(band), view(band)))
+        return Voiceprint(analysis.name, analysis.quality, circumstances, in_band)
 
 
 def represent(systems: Mapping[str, System], view: View) -> Representations:
     return {name: system.represent(view) for name, system in systems.items()}
+
+
+def represented(
+    analysis: Analysis,
+    systems: Mapping[Band, Mapping[str, System]],
+    usual: Mapping[Band, Arrays],
+    networks: Mapping[str, Network],
+) -> Voiceprint:
+    """A voiceprint in each band of `systems`, which lists the recording's own first. It holds no analysis."""
+    views = {band: View(analysis, band) for band in systems}
+    found, own = {band: represent(systems[band], view) for band, view in views.items()}, next(iter(views))
+    circumstances = circumstances_of(views[own], usual[own], networks)
+    return Voiceprint(analysis.name, analysis.quality, circumstances, found.__getitem__)
 
 
 def batches(n_items: int, size: int) -> Sequence[slice]:

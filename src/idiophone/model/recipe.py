@@ -8,17 +8,17 @@ from typing import Any, Literal
 
 import msgspec
 
+from idiophone.augmentation.kinds import Channel
 from idiophone.backend.channels import ChannelAware, uses_channels
 from idiophone.core.errors import InputError
 from idiophone.core.files import PathLike
-from idiophone.core.settings import Count, Positive, Settings, parse_settings
+from idiophone.core.settings import Count, CountOrZero, Positive, Settings, parse_settings
 from idiophone.formats.text import located, read_text
 from idiophone.systems import system_class
 from idiophone.systems.base import System, SystemSettings
 from idiophone.systems.stand_in import SpeakerStandsIn
 
 DEFAULT_SYSTEMS = ("embedding", "phone-embedding", "gmm", "phone-only", "sequential")
-Channel = Literal["microphone", "noise", "room", "telephone"]
 Aligner = Literal["phones", "transcript", "words"]
 
 
@@ -26,10 +26,10 @@ class Training(Settings, frozen=True):
     channels: tuple[Channel, ...] = ("room", "telephone", "microphone", "room", "noise", "telephone")  # taken in turn
     copies: Count = 7  # excerpts of a short session; a long one gives twice as many
     most_hours: Positive = 40.0  # of excerpts, which bounds time and memory
-    most_background_sessions: Count = 240  # whose excerpts are held in memory for the background models
+    most_background_sessions: Count = 240  # whose excerpts train the background models
     n_cohort: Count = 200
     most_calibration_speakers: Count = 60
-    seed: int = 0
+    seed: CountOrZero = 0
 
 
 class _RecipeFile(Settings, frozen=True):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from idiophone.backend.circumstances import Circumstances, merge_circumstances
 from idiophone.core.arrays import Arrays, flatten, grouped
 from idiophone.features.quality import Quality
 from idiophone.features.spectrogram import BANDS, Band
@@ -17,6 +18,7 @@ Representations = Mapping[str, Arrays]  # by system
 class Voiceprint:
     name: str
     quality: Quality
+    circumstances: Circumstances
     in_band: Callable[[Band], Representations]  # may do its work when called, since most trials need one band only
 
 
@@ -38,16 +40,22 @@ def merge_voiceprints(voiceprints: Sequence[Voiceprint]) -> Voiceprint:
     means = np.average([_levels(each) for each in qualities], axis=0, weights=seconds)
     band: Band = "narrow" if any(each.band == "narrow" for each in qualities) else "wide"
     quality = Quality(sum(seconds), band, *means.tolist())
-    return Voiceprint(", ".join(each.name for each in voiceprints), quality, in_band)
+    circumstances = merge_circumstances([each.circumstances for each in voiceprints], seconds)
+    return Voiceprint(", ".join(each.name for each in voiceprints), quality, circumstances, in_band)
 
 
 def voiceprint_to_arrays(voiceprint: Voiceprint, bands: Iterable[Band]) -> Arrays:
     quality = voiceprint.quality
     numbers = np.array([quality.speech_seconds, BANDS.index(quality.band), *_levels(quality)])
-    return flatten({"quality": {"numbers": numbers}, **{band: flatten(voiceprint.in_band(band)) for band in bands}})
+    described = {"quality": {"numbers": numbers}, "circumstances": voiceprint.circumstances.to_arrays()}
+    return flatten(described | {band: flatten(voiceprint.in_band(band)) for band in bands})
 
 
 def voiceprint_from_arrays(name: str, arrays: Arrays) -> Voiceprint:
     groups = grouped(arrays)
     seconds, band, *levels = groups["quality"]["numbers"].tolist()
-    return Voiceprint(name, Quality(seconds, BANDS[int(band)], *levels), lambda band: grouped(groups[band]))
+    quality, circumstances = (
+        Quality(seconds, BANDS[int(band)], *levels),
+        Circumstances.from_arrays(groups["circumstances"]),
+    )
+    return Voiceprint(name, quality, circumstances, lambda band: grouped(groups[band]))

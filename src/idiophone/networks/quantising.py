@@ -9,6 +9,9 @@ import onnx
 import onnxruntime
 from onnxruntime import quantization
 
+from idiophone.features.spectrogram import BANK
+from idiophone.networks.rearranging import rearrange
+
 
 class _Samples(quantization.CalibrationDataReader):
     def __init__(self, inputs: Iterable[np.ndarray]) -> None:
@@ -45,4 +48,4 @@ def quantise(network: bytes, inputs: Iterable[np.ndarray]) -> bytes:
     kept = [onnx.helper.make_opsetid(each.domain, each.version) for each in used]
     del model.opset_import[:]
     model.opset_import.extend(kept)
-    return model.SerializeToString()
+    return rearrange(model.SerializeToString(), BANK.n_channels)

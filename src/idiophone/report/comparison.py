@@ -17,6 +17,19 @@ from idiophone.model.voiceprint import Voiceprint
 VERBAL_SCALE = ((4, "very strong"), (3, "strong"), (2, "moderately strong"), (1, "moderate"), (0.3, "weak"))
 N_PHONES_SHOWN = 8
 BAND_NAMES = {"wide": "wide band", "narrow": "telephone band"}
+# For a condition of the trial: the value from which it weakens a ratio enough to tell the user, and what to say.
+ALLOWANCES = {
+    "wording": (
+        0.5,
+        "The recordings share many of their words, which makes strangers sound alike, and the ratio allows for that. "
+        "Different texts would give stronger evidence.",
+    ),
+    "novelty": (
+        0.3,
+        "These voices or recordings are unlike those that the model learned from, and the ratio allows for that. "
+        "Calibrating on similar speakers would give stronger evidence.",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -52,6 +65,7 @@ class Comparison:
     band: str  # in which the two were compared
     known: Side
     questioned: Side
+    allowances: tuple[str, ...] = ()  # why the ratio is more cautious than usual, in sentences
 
     @classmethod
     def of(cls, explanation: Explanation, model: Model, known: Voiceprint, questioned: Voiceprint) -> "Comparison":
@@ -64,6 +78,7 @@ class Comparison:
             explanation.band,
             Side(known.name, known.quality),
             Side(questioned.name, questioned.quality),
+            tuple(text for name, (least, text) in ALLOWANCES.items() if explanation.condition(name) >= least),
         )
 
     @property
@@ -105,7 +120,7 @@ class Comparison:
 
     def __str__(self) -> str:
         lines = [f"Likelihood ratio: {ratio_text(self.log10_lr)} (log10 {self.log10_lr:+.2f})"]
-        lines += [textwrap.fill(self.meaning, 100), ""]
+        lines += [*(textwrap.fill(each, 100) for each in (self.meaning, *self.allowances)), ""]
         for role, side in (("Known", self.known), ("Questioned", self.questioned)):
             lines.append(f"{role + ':':<12}{side.name} ({speech_text(side.quality)})")
         lines += ["", "Shares of the log10 ratio (+ for the same speaker, - for different speakers):"]
@@ -113,8 +128,9 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         rows = "".join(f"<tr><td>{html.escape(name)}</td><td>{value:+.2f}</td></tr>" for name, value in self._shares())
+        text = " ".join([self.meaning, *self.allowances])
         return (
-            f"<p><b>log10 likelihood ratio {self.log10_lr:+.2f}.</b> {html.escape(self.meaning)}</p>"
+            f"<p><b>log10 likelihood ratio {self.log10_lr:+.2f}.</b> {html.escape(text)}</p>"
             f"<table><tr><th>Share</th><th>log10</th></tr>{rows}</table>"
         )
 

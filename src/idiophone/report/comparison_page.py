@@ -89,7 +89,7 @@ def write_comparison(
         headline=headline(comparison.log10_lr),
         scale=_scale(comparison),
         provenance=model.provenance,
-        cautions=_cautions(exhibits, roles),
+        cautions=[*_cautions(exhibits, roles), *comparison.allowances],
         recordings=[
             (role, each, to_seconds(len(each.analysis.energies))) for role, each in zip(roles, exhibits, strict=True)
         ],

@@ -1,25 +1,9 @@
 """What was done with a user's population, in sentences."""
 
-from collections.abc import Iterable
 
 from idiophone.formats.corpus import unstated
-from idiophone.formats.text import some
-from idiophone.model.model import Model
 from idiophone.training.plan import Plan, paired_speakers
 from idiophone.training.survey import ROLES
-
-
-def familiar_speakers(model: Model, speakers: Iterable[str]) -> list[str]:
-    """Those whose names the model met in training or in calibration."""
-    return sorted({*model.provenance.speakers, *model.provenance.calibration_speakers}.intersection(speakers))
-
-
-def familiar_warning(model_name: str, speakers: Iterable[str]) -> str:
-    names = list(speakers)
-    return (
-        f"These names are also among the speakers whom {model_name} was fitted on: {some(names, limit=len(names))}. "
-        "If they are the same people, the model does better on them than it would in a case."
-    )
 
 
 def describe_trials(plan: Plan) -> str:

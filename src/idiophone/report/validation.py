@@ -17,8 +17,8 @@ from idiophone.measures.intervals import Interval
 from idiophone.measures.ranking import log_loss
 from idiophone.model.explanation import LN_10
 from idiophone.report.comparison import BAND_NAMES
+from idiophone.report.familiar import familiar_warning
 from idiophone.report.page import check_page_destination, write_page
-from idiophone.report.plan import familiar_warning
 from idiophone.report.validation_record import FIGURES, ValidationRecord
 
 N_HARDEST = 5

@@ -78,7 +78,7 @@ class GrowingVoiceprint:
             seconds[recent.quality.band] += recent.quality.speech_seconds
         # A few seconds with no hiss in them can look like a telephone call, so most of the speech decides.
         quality = replace(merged.quality, band=max(BANDS, key=seconds.__getitem__))
-        return Voiceprint(NAME, quality, merged.in_band)
+        return replace(merged, name=NAME, quality=quality)
 
     @contextmanager
     def _refusing_for_good(self) -> Iterator[None]:
@@ -113,7 +113,7 @@ class GrowingVoiceprint:
             self._check_same_talker(part)
             merged = merge_voiceprints([self._settled, part] if self._settled else [part])
             statistics = {band: merged.in_band(band) for band in self._bands}
-            self._settled = Voiceprint(NAME, merged.quality, statistics.__getitem__)
+            self._settled = replace(merged, name=NAME, in_band=statistics.__getitem__)
             self._settled_seconds[part.quality.band] += part.quality.speech_seconds
         self._recent, self._n_recent = [samples[cut:].copy()], len(samples) - cut
 

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import msgspec
 import numpy as np
 import safetensors.numpy
 
+from idiophone.backend.circumstances import Circumstances
 from idiophone.core.arrays import Arrays, flatten, grouped
 from idiophone.core.cache import digest
 from idiophone.core.errors import InputError
@@ -24,7 +26,7 @@ from idiophone.model.voiceprint import Representations, Voiceprint
 
 SUFFIX = ".safetensors"
 MOST_NAME_LENGTH = 256
-STATISTICS, SEARCH = "statistics", "search"
+CIRCUMSTANCES, STATISTICS, SEARCH = "circumstances", "statistics", "search"
 _UNPRINTABLE = {"Cc", "Cs", "Zl", "Zp"}  # controls, lone surrogates and line breaks
 
 
@@ -61,8 +63,8 @@ def stored_bands(voiceprint: Voiceprint, model: Model) -> list[Band]:
 
 
 def speaker_parts(voiceprint: Voiceprint, model: Model) -> dict[str, Arrays]:
-    """In each band, the statistics and a packed speaker model for searching."""
-    parts: dict[str, Arrays] = {}
+    """The circumstances, and in each band the statistics and a packed speaker model for searching."""
+    parts = {CIRCUMSTANCES: voiceprint.circumstances.to_arrays()}
     for band in stored_bands(voiceprint, model):
         statistics, packed = voiceprint.in_band(band), {}
         for name, each in model.bands[band].systems.items():
@@ -96,21 +98,25 @@ class SpeakerFile:
         if path.name != file_name(self.speaker.name):
             raise InputError(f"{path}: is a stray copy of the file of {quoted(self.speaker.name)}: delete it")
 
-    def part(self, kind: str, band: Band) -> Representations:
-        part, keys = f"{kind}/{band}", self._tensors.keys()
+    def _arrays(self, part: str) -> Arrays:
+        keys = self._tensors.keys()
         arrays = {key[len(part) + 1 :]: self._tensors.get_tensor(key) for key in keys if key.startswith(part)}
         if _checksum(arrays) != self._header.checksums[part]:
             raise safetensors.SafetensorError(f"the numbers of {quoted(self.speaker.name)} are not those saved")
-        return grouped(arrays)
+        return arrays
+
+    def part(self, kind: str, band: Band) -> Representations:
+        return grouped(self._arrays(f"{kind}/{band}"))
 
     def voiceprint(self, model: Model) -> Voiceprint:
         """The exact statistics, read now: the file may be replaced later."""
         statistics = {band: self.part(STATISTICS, band) for band in stored_bands(self.without_statistics, model)}
         return replace(self.without_statistics, in_band=statistics.__getitem__)
 
-    @property
+    @cached_property
     def without_statistics(self) -> Voiceprint:
-        return Voiceprint(self.speaker.name, self.speaker.quality, lambda _: {})
+        circumstances = Circumstances.from_arrays(self._arrays(CIRCUMSTANCES))
+        return Voiceprint(self.speaker.name, self.speaker.quality, circumstances, lambda _: {})
 
 
 @contextmanager

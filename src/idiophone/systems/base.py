@@ -48,6 +48,7 @@ class System(ABC):
     """
 
     Settings: ClassVar[type[SystemSettings]] = SystemSettings
+    matches_sounds: ClassVar[bool] = True  # one side's against the other's, so that the same words raise its scores
 
     settings: Any
     columns: tuple[str, ...]

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from idiophone.backend.fusion import Fusion, Scores, conditions, fit_fusion
+from idiophone.backend.conditions import NAMES, Sides, conditions
+from idiophone.backend.fusion import Fusion, Scores
+from idiophone.backend.hedging import fit_hedged_fusion
 from idiophone.backend.normalisation import NormalisedSystem
 from idiophone.core.parallel import thread_map
 from idiophone.core.progress import track
@@ -15,12 +17,13 @@ from idiophone.model.lineup import Panel
 from idiophone.model.model import FUSED, batches
 from idiophone.model.voiceprint import Voiceprint
 from idiophone.systems.base import Pairs
-from idiophone.training.excerpts import Session
+from idiophone.training.excerpts import Session, Treatment
 
-MOST_KNOWN = 1500
-MOST_TRIALS_OF_A_KIND = 60_000
+MOST_KNOWN = 2000
+MOST_TRIALS_OF_A_KIND = 80_000
+# Of the trials: ordinary ones, then those whose sides share a set-up, a shifted voice, and a vocabulary.
+FAMILY_SHARES = np.array([0.6, 0.16, 0.12, 0.12])
 MATCHED_IMPORTANCE = 4.0  # or trials whose sides share a kind of channel would be a small minority
-SHARED_IMPORTANCE = 8.0  # which makes the very same channel a third of those
 AS_RECORDED_IMPORTANCE = 3.0  # these are the only trials with nothing simulated in them
 PROBE_BATCH = 64
 N_BOUND_DRAWS = 25
@@ -31,7 +34,7 @@ class Example:
     """An excerpt of a session, represented in one or both bands."""
 
     session: Session
-    channel: str | None  # the kind that it was sent through, then the number of a shared one
+    treatment: Treatment
     bands: tuple[Band, ...]
     voiceprint: Voiceprint
 
@@ -42,6 +45,11 @@ class TrialSet:
     targets: np.ndarray  # (n_trials,) bool
     importance: np.ndarray  # (n_trials,)
     session_pairs: np.ndarray  # (n_trials,) equal for trials between the same two sessions, either way round
+    ordinary: np.ndarray  # (n_trials,) bool: not between lookalikes
+
+    def where(self, rows: np.ndarray) -> "TrialSet":
+        columns = {name: each[rows] for name, each in vars(self).items() if name != "pairs"}
+        return TrialSet((self.pairs[0][rows], self.pairs[1][rows]), **columns)
 
 
 def _codes(labels: Sequence[object]) -> np.ndarray:
@@ -51,26 +59,46 @@ def _codes(labels: Sequence[object]) -> np.ndarray:
 def make_trials(examples: Sequence[Example], allowed: np.ndarray, rng: np.random.Generator) -> TrialSet:
     """Trials among the (n_examples, n_examples) `allowed` pairs of a known and a questioned example.
 
-    A same-speaker pair always crosses sessions, and a different-speaker pair never crosses sexes.
+    A same-speaker pair always crosses sessions, and a different-speaker pair never crosses sexes. Both sides have
+    the same speed and the same vocabulary.
     """
     speakers, sessions = _codes([e.session.speaker for e in examples]), _codes([e.session.key for e in examples])
+    treatments = [each.treatment for each in examples]
+    groups = _codes([(each.speed, each.vocabulary) for each in treatments])
+    families = _families(treatments)
     female, male = (np.array([each.session.sex == sex for each in examples]) for sex in "fm")
-    usable = allowed & (sessions[:, None] != sessions) & ~(female[:, None] & male) & ~(male[:, None] & female)
+    usable = allowed & (sessions[:, None] != sessions) & (groups[:, None] == groups)
+    usable &= ~(female[:, None] & male) & ~(male[:, None] & female)
     usable[rng.permutation(len(examples))[MOST_KNOWN:]] = False
     same = speakers[:, None] == speakers
-    kinds = [rng.permutation(np.flatnonzero(usable & kind))[:MOST_TRIALS_OF_A_KIND] for kind in (same, ~same)]
-    known, questioned = np.divmod(np.sort(np.concatenate(kinds)), len(examples))
-    targets, labels = same[known, questioned], [str(each.channel).partition(" ") for each in examples]
-    channels, setups = _codes([label[0] for label in labels]), np.array([label[2] for label in labels])
-    matched = channels[known] == channels[questioned]
-    shared = matched & (setups[known] == setups[questioned]) & (setups[known] != "")
-    importance = np.where(matched, MATCHED_IMPORTANCE, 1.0) * np.where(shared, SHARED_IMPORTANCE, 1.0)
-    as_recorded = np.array([each.channel is None for each in examples])
-    importance[as_recorded[known] & as_recorded[questioned]] *= AS_RECORDED_IMPORTANCE
+    drawn = [
+        rng.permutation(np.flatnonzero(usable & kind & (families == family)))[: int(share * MOST_TRIALS_OF_A_KIND)]
+        for kind in (same, ~same)
+        for family, share in enumerate(FAMILY_SHARES)
+    ]
+    known, questioned = np.divmod(np.sort(np.concatenate(drawn)), len(examples))
+    targets, importance = same[known, questioned], _channel_importance(treatments, (known, questioned))
     # A speaker with many sessions has far more pairs of them, but is still one speaker.
     importance[targets] /= np.sqrt(np.bincount(speakers[known[targets]])[speakers[known[targets]]])
+    # A family must be as common among both kinds of trial, or it would itself seem to be evidence.
+    cells = 2 * families[known, questioned] + targets
+    importance *= FAMILY_SHARES[cells // 2] / np.bincount(cells, importance)[cells]
     first, second = np.sort([sessions[known], sessions[questioned]], axis=0)
-    return TrialSet((known, questioned), targets, importance, first * len(examples) + second)
+    return TrialSet((known, questioned), targets, importance, first * len(examples) + second, cells // 2 == 0)
+
+
+def _families(treatments: Sequence[Treatment]) -> np.ndarray:
+    """(n_examples, n_examples) each pair's place in FAMILY_SHARES."""
+    own = np.array([2 if each.speed != 1 else 3 if each.vocabulary else 0 for each in treatments], np.int8)
+    setups = _codes([(each.channel, each.setup) for each in treatments])
+    return own + ((setups[:, None] == setups) & np.array([each.setup is not None for each in treatments]))
+
+
+def _channel_importance(treatments: Sequence[Treatment], pairs: Pairs) -> np.ndarray:
+    """(n_trials,) by the kinds of channel on the two sides."""
+    channels = _codes([each.channel for each in treatments])[np.array(pairs)]
+    as_recorded = np.array([each.channel is None for each in treatments])[np.array(pairs)].all(axis=0)
+    return MATCHED_IMPORTANCE ** (channels[0] == channels[1]) * AS_RECORDED_IMPORTANCE**as_recorded
 
 
 def score_trials(
@@ -99,15 +127,26 @@ def supported_bounds(log_ratios: np.ndarray, trials: TrialSet) -> tuple[float, f
     return float(lower), float(upper)
 
 
-def fit_fusions(scores: Scores, voiceprints: Sequence[Voiceprint], trials: TrialSet) -> dict[str, Fusion]:
+def faded(systems: Mapping[str, NormalisedSystem]) -> frozenset[str]:
+    """The systems that cannot be trusted on a shared text. Spliced vocabularies show only a part of its effect."""
+    return frozenset(name for name, each in systems.items() if each.system.matches_sounds)
+
+
+def fit_fusions(
+    scores: Scores, voiceprints: Sequence[Voiceprint], trials: TrialSet, fading: frozenset[str]
+) -> dict[str, Fusion]:
     """A bounded fusion of all the systems, and one for each alone."""
-    qualities = [each.quality for each in voiceprints]
-    found = conditions(qualities, qualities, trials.pairs)
+    sides = Sides(voiceprints)
+    found = conditions(sides, sides, trials.pairs)
+    # A pair of sessions counts once towards the bounds, and a short trial, which never nears them, would waste it.
+    amounts = found[:, NAMES.index("amount")]
+    least = min(np.median(amounts[trials.ordinary & kind]) for kind in (trials.targets, ~trials.targets))
+    longer = trials.ordinary & (amounts >= least)
 
     def fit(name: str) -> Fusion:
         own = scores if name == FUSED else {name: scores[name]}
-        fusion = fit_fusion(own, found, trials.targets, trials.importance)
-        return replace(fusion, bounds=supported_bounds(fusion.unbounded(own, found), trials))
+        fusion = fit_hedged_fusion(own, found, trials.targets, trials.importance, trials.ordinary, fading)
+        return replace(fusion, bounds=supported_bounds(fusion.unbounded(own, found)[longer], trials.where(longer)))
 
     names = [FUSED, *scores]
     return dict(zip(names, track(thread_map(fit, names), "Calibrating", len(names)), strict=True))

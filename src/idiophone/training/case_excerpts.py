@@ -5,20 +5,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from idiophone.augmentation.channels import Channel
+from idiophone.augmentation.kinds import Channel
 from idiophone.core.frames import SAMPLES_PER_FRAME, to_frames
 from idiophone.core.parallel import thread_map
 from idiophone.core.progress import track
 from idiophone.features.spectrogram import BANK, Band
-from idiophone.model.model import Model, represent
-from idiophone.model.voiceprint import Voiceprint
+from idiophone.model.model import Model, represented
 from idiophone.phones.analysis import Analysis
 from idiophone.systems.base import System
 from idiophone.training.calibration import Example
-from idiophone.training.excerpts import Sound, read_session
+from idiophone.training.excerpts import Sound, Treatment, read_session
 from idiophone.training.plan import Plan
 from idiophone.training.survey import Role, Surveyed
-from idiophone.units.view import View
 
 MOST_STRETCHES = 3  # of the case's duration, from one session
 RICH_SESSIONS = 240  # only the first give several stretches and varied pieces, which bounds time and memory
@@ -73,13 +71,13 @@ class Excerpter:
     def _of_session(self, surveyed: Surveyed, rich: bool) -> list[Excerpt]:
         session, excerpts = surveyed.session, []
         sound, rng = read_session(session, self.model), session.rng(self.model.recipe.training.seed)
+        usual = {band: self.model.bands[band].usual for band in self.systems}
 
         def add(piece: Sound, channel: Channel | None, roles: tuple[Role, ...], like_case: bool) -> None:
             for analysis in piece.analysed(self.model):
                 if bands := self._bands(analysis.quality.band, like_case, rng):
-                    found = {band: represent(self.systems[band], View(analysis, band)) for band in bands}
-                    voiceprint = Voiceprint(session.key, analysis.quality, found.__getitem__)
-                    excerpts.append(Excerpt(Example(session, channel, bands, voiceprint), roles, like_case))
+                    voiceprint = represented(analysis, {b: self.systems[b] for b in bands}, usual, self.model.networks)
+                    excerpts.append(Excerpt(Example(session, Treatment(channel), bands, voiceprint), roles, like_case))
 
         for piece, roles in self._like_case(sound, surveyed.roles, MOST_STRETCHES if rich else 1, rng):
             add(piece, None, roles, True)

@@ -1,28 +1,28 @@
 """The stages of training that read audio. Each is a map over sessions, whose results stay on disk until used."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from idiophone import __version__
+from idiophone.backend.circumstances import fit_usual
 from idiophone.core.arrays import Arrays, flatten, grouped
 from idiophone.core.cache import Cache, digest, file_stamp
 from idiophone.core.lazy import LazyList
 from idiophone.core.parallel import thread_map
 from idiophone.core.progress import tell
 from idiophone.core.workers import Shared, Workers
-from idiophone.features.quality import Quality
 from idiophone.features.spectrogram import BANDS, Band
 from idiophone.model.folder import system_from_arrays, system_to_arrays
-from idiophone.model.model import Model, represent
+from idiophone.model.model import Model, represented
 from idiophone.model.sharing import share_model
-from idiophone.model.voiceprint import Voiceprint, voiceprint_from_arrays, voiceprint_to_arrays
+from idiophone.model.voiceprint import voiceprint_from_arrays, voiceprint_to_arrays
 from idiophone.phones.analysis import Analysis
 from idiophone.systems.base import System
 from idiophone.training.calibration import Example
-from idiophone.training.excerpts import Session, calibration_excerpts, read_session, training_excerpts
+from idiophone.training.excerpts import Session, Treatment, calibration_excerpts, read_session, training_excerpts
 from idiophone.training.saved import analysis_from_arrays, analysis_to_arrays
 from idiophone.units.trajectories import fit_population
 from idiophone.units.view import View
@@ -44,6 +44,12 @@ def _bands_of(index: int, own: Band) -> tuple[Band, ...]:
     return BANDS if index % NARROWED_EVERY == 0 else ("wide",)
 
 
+@dataclass(frozen=True, eq=False)
+class _Backgrounds:
+    systems: Systems
+    usual: Mapping[Band, Arrays]
+
+
 @dataclass(frozen=True)
 class _Task:
     session: Session
@@ -54,7 +60,7 @@ class _Task:
 
 @dataclass(frozen=True)
 class _Maker:
-    """What a worker does with a session. An excerpt's label is its number and the channel that it went through."""
+    """What a worker does with a session. An excerpt's label is its number and its treatment."""
 
     model: Shared[Model]
     voices: Shared[list[np.ndarray]]
@@ -63,8 +69,8 @@ class _Maker:
     def _drawn(self, task: _Task) -> Iterator[tuple[str, Analysis]]:
         model, draw = self.model(), calibration_excerpts if task.calibration else training_excerpts
         rng = task.session.rng(model.recipe.training.seed)
-        for index, (channel, analysis) in enumerate(draw(read_session(task.session, model), model, rng, self.voices())):
-            yield f"{index:03} {channel or ''}", analysis
+        for index, (done, analysis) in enumerate(draw(read_session(task.session, model), model, rng, self.voices())):
+            yield f"{index:03} {done.to_text()}", analysis
 
     def _kept(self, task: _Task) -> list[tuple[str, Analysis]]:
         saved = self.cache.get(
@@ -78,20 +84,24 @@ class _Maker:
         """Save the session's analyses, and return each one's label and band."""
         return [(label, analysis.quality.band) for label, analysis in self._kept(task)]
 
-    def represent(self, systems: Shared[Systems], task: _Task) -> list[tuple[str, tuple[Band, ...], Quality]]:
-        """Save the session's voiceprints, and return each one's label, bands and quality."""
+    def represent(self, fitted: Shared[_Backgrounds], task: _Task) -> list[tuple[str, tuple[Band, ...], Arrays]]:
+        """Save the session's voiceprints, and return each one's label, its bands, and itself in none of them."""
 
         def compute() -> Arrays:
             arrays, offset = {}, int(task.session.rng(0).integers(NARROWED_EVERY))
             for index, (label, analysis) in enumerate(self._kept(task) if task.in_sample else self._drawn(task)):
-                bands = [band for band in _bands_of(index + offset, analysis.quality.band) if band in systems()]
-                found = {band: represent(systems()[band], View(analysis, band)) for band in bands}
-                voiceprint = Voiceprint(analysis.name, analysis.quality, found.__getitem__)
-                arrays[label] = voiceprint_to_arrays(voiceprint, bands)
+                bands = _bands_of(index + offset, analysis.quality.band)
+                if systems := {band: fitted().systems[band] for band in bands if band in fitted().systems}:
+                    voiceprint = represented(analysis, systems, fitted().usual, self.model().networks)
+                    arrays[label] = voiceprint_to_arrays(voiceprint, systems)
             return flatten(arrays)
 
         return [
-            (label, tuple(b for b in BANDS if b in grouped(arrays)), voiceprint_from_arrays(label, arrays).quality)
+            (
+                label,
+                tuple(band for band in BANDS if band in grouped(arrays)),
+                voiceprint_to_arrays(voiceprint_from_arrays(label, arrays), ()),
+            )
             for label, arrays in sorted(grouped(self.cache.get(task.key, compute)).items())
         ]
 
@@ -118,13 +128,14 @@ def _unpacked_voices(parts: Sequence[Arrays]) -> list[np.ndarray]:
     return [parts[0][name] for name in sorted(parts[0])]
 
 
-def _unpacked_systems(model: Shared[Model], parts: Sequence[Arrays]) -> Systems:
+def _unpacked_backgrounds(model: Shared[Model], parts: Sequence[Arrays]) -> _Backgrounds:
     recipe, networks, saved = model().recipe, model().networks, grouped(parts[0])
-    return {
+    systems: Systems = {
         band: {name: system_from_arrays(recipe, name, grouped(saved[band])[name], networks) for name in recipe.systems}
         for band in BANDS
         if band in saved
     }
+    return _Backgrounds(systems, {band: grouped(saved["usual"])[band] for band in systems})
 
 
 class Workshop:
@@ -138,8 +149,9 @@ class Workshop:
         voices = workers.share("voices", _unpacked_voices, [cache.get(digest(self._key, "voices"), self._cut_voices)])
         self._maker = _Maker(share_model(workers, model), voices, cache)
         saved = cache.get(self._key, self._train_backgrounds)
-        self._systems = workers.share("systems", partial(_unpacked_systems, self._maker.model), [saved])
-        self.systems = _unpacked_systems(lambda: model, [saved])
+        self._backgrounds = workers.share("systems", partial(_unpacked_backgrounds, self._maker.model), [saved])
+        own = _unpacked_backgrounds(lambda: model, [saved])
+        self.systems, self.usual = own.systems, own.usual
         self.populations = grouped(grouped(saved).get("population", {}))  # each band's usual trajectories
 
     def _cut_voices(self) -> Arrays:
@@ -169,6 +181,7 @@ class Workshop:
                 places = [place for index, (place, own) in enumerate(excerpts) if band in _bands_of(index, own)]
                 views = LazyList(partial(self._view, band), places)
                 trained[f"population/{band}"] = fit_population(views)
+                trained[f"usual/{band}"] = fit_usual(views, self._model.networks)
                 for name, choice in self._model.recipe.systems.items():
                     system = choice.system_class.train(choice.settings, views, self._model.networks)
                     trained[f"{band}/{name}"] = system_to_arrays(system)
@@ -178,12 +191,13 @@ class Workshop:
         """Yield each session's examples, which hold no representations in memory."""
         tasks = [self._task(session, calibration) for session in sessions]
         description = "Making calibration excerpts" if calibration else "Making training excerpts"
-        made = self._workers.map(partial(self._maker.represent, self._systems), tasks, description)
+        made = self._workers.map(partial(self._maker.represent, self._backgrounds), tasks, description)
         for found, task in zip(made, tasks, strict=True):
             if not found:
                 tell(f"{task.session.recordings[0].path}: too little speech, so session {task.session.key} is left out")
             yield [self._example(task, *each) for each in found]
 
-    def _example(self, task: _Task, label: str, bands: tuple[Band, ...], quality: Quality) -> Example:
-        voiceprint = Voiceprint(task.session.key, quality, partial(_OnDisk, self._cache, task.key, label, self.systems))
-        return Example(task.session, label.partition(" ")[2] or None, bands, voiceprint)
+    def _example(self, task: _Task, label: str, bands: tuple[Band, ...], bare: Arrays) -> Example:
+        in_band = partial(_OnDisk, self._cache, task.key, label, self.systems)
+        voiceprint = replace(voiceprint_from_arrays(task.session.key, bare), in_band=in_band)
+        return Example(task.session, Treatment.from_text(label.partition(" ")[2]), bands, voiceprint)

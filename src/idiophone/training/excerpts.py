@@ -4,9 +4,12 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import msgspec
 import numpy as np
 
-from idiophone.augmentation.channels import Channel, through_channel
+from idiophone.augmentation.channels import through_channel
+from idiophone.augmentation.kinds import Channel
+from idiophone.augmentation.voices import change_speed
 from idiophone.core.alignment import Alignment
 from idiophone.core.errors import InputError
 from idiophone.core.frames import FRAMES_PER_SECOND, SAMPLES_PER_FRAME, to_frames
@@ -15,13 +18,14 @@ from idiophone.formats.audio import read_audios
 from idiophone.formats.text import some
 from idiophone.model.model import Model
 from idiophone.phones.analysis import Analysis, TooLittleSpeech, analyse
+from idiophone.training.lookalikes import VOCABULARY_SIZES, setup_of, speeds_of, vocabulary_runs
 from idiophone.units.view import labelled
 
 MOST_SESSION_SECONDS = 600.0  # later recordings of a longer session are not read
 EXCERPT_SECONDS = (8.0, 25.0)
 LONG_SESSION_SECONDS = 40.0
-WHOLE_SECONDS, WHOLE_DEGRADED_SECONDS = 150.0, 60.0
-N_SHARED_SETUPS = 4  # of each kind of channel
+WHOLE_SECONDS, WHOLE_DEGRADED_SECONDS, WHOLE_SHIFTED_SECONDS = 150.0, 60.0, 28.0
+FADE_SAMPLES = 48  # at a splice
 PIECE_SECONDS = (1.5, 3.0, 6.0, 12.0, 30.0)  # a calibration piece is drawn between each two
 
 
@@ -39,7 +43,7 @@ class Session:
         return f"{self.speaker}/{self.name}"
 
     def rng(self, seed: int) -> np.random.Generator:
-        return np.random.default_rng([abs(seed), zlib.crc32(self.key.encode())])
+        return np.random.default_rng([seed, zlib.crc32(self.key.encode())])
 
 
 def sessions_of(recordings: Sequence[Recording], corpus: str) -> list[Session]:
@@ -50,6 +54,27 @@ def sessions_of(recordings: Sequence[Recording], corpus: str) -> list[Session]:
     for each in recordings:
         groups.setdefault((str(each.speaker), each.session or str(each.path)), []).append(each)
     return [Session(speaker, name, rows[0].sex, tuple(rows)) for (speaker, name), rows in sorted(groups.items())]
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """What was done to an excerpt."""
+
+    channel: Channel | None = None
+    setup: int | None = None  # of a channel that other sessions went through too
+    speed: float = 1.0
+    vocabulary: int | None = None  # the size of the one that it was spliced from
+
+    @property
+    def makes_lookalikes(self) -> bool:
+        return self.speed != 1 or self.vocabulary is not None
+
+    def to_text(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @classmethod
+    def from_text(cls, text: str) -> "Treatment":
+        return msgspec.json.decode(text, type=cls)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +96,29 @@ class Sound:
         samples = self.audio.samples[start * SAMPLES_PER_FRAME : end * SAMPLES_PER_FRAME]
         alignment = self.alignment and self.alignment.cut(start, end)
         return replace(self, audio=replace(self.audio, samples=samples), alignment=alignment)
+
+    def with_pieces(self, rng: np.random.Generator) -> list["Sound"]:
+        """Itself, then stretches of it from short to long."""
+        seconds = np.exp(rng.uniform(np.log(PIECE_SECONDS[:-1]), np.log(PIECE_SECONDS[1:])))
+        return [self, *(self.cut(each, rng) for each in seconds if each < self.audio.seconds)]
+
+    def spliced(self, alignment: Alignment, runs: np.ndarray) -> "Sound":
+        """The (n_runs, n) runs of tokens of its `alignment`, end to end."""
+        starts, ends = alignment.bounds[runs[:, 0], 0], alignment.bounds[runs[:, -1], -1]
+        parts = [
+            self.audio.samples[start * SAMPLES_PER_FRAME : end * SAMPLES_PER_FRAME]
+            for start, end in zip(starts, ends, strict=True)
+        ]
+        fades = (np.minimum(np.arange(len(part)), np.arange(len(part))[::-1]) / FADE_SAMPLES for part in parts)
+        samples = np.concatenate([part * np.minimum(fade, 1) for part, fade in zip(parts, fades, strict=True)])
+        new_ends = np.cumsum(ends - starts)
+        bounds = np.concatenate(alignment.bounds[runs] + (new_ends - ends)[:, None, None]).astype(np.int32)
+        own = self.alignment and Alignment(alignment.inventory, alignment.phones[runs.ravel()], bounds, new_ends[-1])
+        return replace(self, audio=replace(self.audio, samples=samples.astype(np.float32)), alignment=own)
+
+    def at_speed(self, speed: float) -> "Sound":
+        """Another voice, which only the recogniser can align."""
+        return replace(self, audio=replace(self.audio, samples=change_speed(self.audio.samples, speed)))
 
     def through(self, channel: Channel | None, rng: np.random.Generator, voices: Sequence[np.ndarray]) -> "Sound":
         if channel is None:
@@ -115,7 +163,7 @@ def read_session(session: Session, model: Model) -> Sound:
 
 def training_excerpts(
     sound: Sound, model: Model, rng: np.random.Generator, voices: Sequence[np.ndarray]
-) -> Iterator[tuple[Channel | None, Analysis]]:
+) -> Iterator[tuple[Treatment, Analysis]]:
     """Excerpts as they are and through each channel in turn, which show how one voice can vary."""
     training = model.recipe.training
     channels = (None, *training.channels)
@@ -124,23 +172,53 @@ def training_excerpts(
         channel = channels[copy % len(channels)]
         excerpt = sound.cut(rng.uniform(*EXCERPT_SECONDS), rng).through(channel, rng, voices)
         for analysis in excerpt.analysed(model):
-            yield channel, labelled(analysis, speaker=sound.speaker, channel_type=channel or sound.channel_type)
+            yield (
+                Treatment(channel),
+                labelled(analysis, speaker=sound.speaker, channel_type=channel or sound.channel_type),
+            )
 
 
 def calibration_excerpts(
     sound: Sound, model: Model, rng: np.random.Generator, voices: Sequence[np.ndarray]
-) -> Iterator[tuple[str | None, Analysis]]:
-    """The session as it is and through each kind of channel, whole and in pieces from short to long.
+) -> Iterator[tuple[Treatment, Analysis]]:
+    """The session as it is and through each kind of channel, whole and in pieces, and then as lookalikes.
 
-    Half the time the channel is one of a few that other sessions get too, with a label such as "room 2". Two people in
-    one room, or on one line, sound more alike than they are, and the calibration must meet that.
+    Strangers sound more alike than they are if they share a room or a line, their words, or a kind of voice that the
+    systems never met. The calibration must meet all three.
     """
-    for channel in (None, *dict.fromkeys(model.recipe.training.channels)):
-        setup = int(rng.integers(2 * N_SHARED_SETUPS))
-        shared = channel is not None and setup < N_SHARED_SETUPS
-        label = f"{channel} {setup}" if shared else channel
-        whole = sound.cut(WHOLE_DEGRADED_SECONDS if channel else WHOLE_SECONDS, rng)
-        whole = whole.through(channel, np.random.default_rng(list(str(label).encode())) if shared else rng, voices)
-        seconds = np.exp(rng.uniform(np.log(PIECE_SECONDS[:-1]), np.log(PIECE_SECONDS[1:])))
-        for piece in [whole, *(whole.cut(each, rng) for each in seconds if each < whole.audio.seconds)]:
-            yield from ((label, analysis) for analysis in piece.analysed(model))
+    whole = sound.cut(WHOLE_SECONDS, rng)
+    as_recorded = [analysis for piece in whole.with_pieces(rng) for analysis in piece.analysed(model)]
+    yield from ((Treatment(), analysis) for analysis in as_recorded)
+    treated = [*_through_channels(sound, model.recipe.training.channels, rng, voices)]
+    if as_recorded:
+        treated += _lookalikes(whole, as_recorded[0].alignment, model, rng, voices)
+    yield from ((treatment, analysis) for treatment, piece in treated for analysis in piece.analysed(model))
+
+
+def _through_channels(
+    sound: Sound, channels: Sequence[Channel], rng: np.random.Generator, voices: Sequence[np.ndarray]
+) -> Iterator[tuple[Treatment, Sound]]:
+    """Half the time, a channel is one of a few that other sessions get too."""
+    for channel in dict.fromkeys(channels):
+        setup = setup_of(sound.speaker or "", channel) if rng.random() < 0.5 else None
+        own = rng if setup is None else np.random.default_rng(list(f"{channel} {setup}".encode()))
+        whole = sound.cut(WHOLE_DEGRADED_SECONDS, rng).through(channel, own, voices)
+        yield from ((Treatment(channel, setup), piece) for piece in whole.with_pieces(rng))
+
+
+def _lookalikes(
+    sound: Sound, alignment: Alignment, model: Model, rng: np.random.Generator, voices: Sequence[np.ndarray]
+) -> Iterator[tuple[Treatment, Sound]]:
+    channels = model.recipe.training.channels
+
+    def plain_and_degraded() -> list[Channel | None]:
+        return [None, channels[rng.integers(len(channels))]] if channels else [None]
+
+    for size in VOCABULARY_SIZES if not alignment.words else ():
+        for channel in plain_and_degraded():
+            if len(runs := vocabulary_runs(alignment, size, rng)):
+                yield Treatment(channel, vocabulary=size), sound.spliced(alignment, runs).through(channel, rng, voices)
+    for speed in speeds_of(sound.speaker or "") if sound.alignment is None else ():
+        for channel in plain_and_degraded():
+            whole = sound.cut(WHOLE_SHIFTED_SECONDS * speed, rng).at_speed(speed).through(channel, rng, voices)
+            yield from ((Treatment(channel, speed=speed), piece) for piece in whole.with_pieces(rng))

@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from idiophone.backend.fusion import Fusion, Scores, conditions
+from idiophone.backend.conditions import Sides, conditions
+from idiophone.backend.fusion import Fusion, Scores
 from idiophone.backend.normalisation import NormalisedSystem
 from idiophone.features.spectrogram import Band
 from idiophone.model.voiceprint import Voiceprint
@@ -38,13 +39,8 @@ class PopulationTrials:
         return self.owners[np.array(self.trials.pairs)]
 
     def where(self, rows: np.ndarray) -> Self:
-        trials = replace(
-            self.trials,
-            pairs=(self.trials.pairs[0][rows], self.trials.pairs[1][rows]),
-            **{name: each[rows] for name, each in vars(self.trials).items() if isinstance(each, np.ndarray)},
-        )
         scores = {name: each[rows] for name, each in self.scores.items()}
-        return replace(self, trials=trials, conditions=self.conditions[rows], scores=scores)
+        return replace(self, trials=self.trials.where(rows), conditions=self.conditions[rows], scores=scores)
 
     def without(self, speakers: Collection[str]) -> Self:
         absent = np.isin(self.owners, list(speakers))
@@ -92,7 +88,7 @@ def population_trials(excerpts: Sequence[Excerpt], band: Band, is_only_band: boo
     voiceprints = [each.voiceprint for each in examples]
     if not allowed.any():
         empty = np.empty(0, int)
-        nothing = TrialSet((empty, empty), empty.astype(bool), empty, empty)
+        nothing = TrialSet((empty, empty), empty.astype(bool), empty, empty, empty.astype(bool))
         return PopulationTrials(band, voiceprints, owners, nothing, empty, {})
-    trials = make_trials(examples, allowed, rng)
-    return PopulationTrials(band, voiceprints, owners, trials, conditions(qualities, qualities, trials.pairs), {})
+    trials, sides = make_trials(examples, allowed, rng), Sides(voiceprints)
+    return PopulationTrials(band, voiceprints, owners, trials, conditions(sides, sides, trials.pairs), {})

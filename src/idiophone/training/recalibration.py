@@ -7,7 +7,8 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from idiophone.backend.fusion import Fusion, fit_fusion
+from idiophone.backend.fusion import Fusion
+from idiophone.backend.hedging import fit_hedged_fusion
 from idiophone.backend.normalisation import NormalisedSystem, with_cohort
 from idiophone.backend.scaling import combined, fit_scales, gaussian_fusion, restricted
 from idiophone.core.arrays import Arrays
@@ -18,13 +19,14 @@ from idiophone.features.spectrogram import Band
 from idiophone.model.model import FUSED, BandModel, Model
 from idiophone.systems.base import System
 from idiophone.systems.kinds.network import KIND
-from idiophone.training.calibration import supported_bounds
+from idiophone.training.calibration import faded, supported_bounds
 from idiophone.training.case_excerpts import Excerpt, Excerpter
 from idiophone.training.plan import Plan
 from idiophone.training.population_trials import PopulationTrials, population_trials
 from idiophone.training.splits import in_turn
 
 N_NETWORK_FOLDS = 5
+SHARED_TEXT = 0.3  # of the wording condition
 
 
 def prepared(model: Model, plan: Plan) -> tuple[Model, list["BandFitter"]]:
@@ -101,6 +103,8 @@ class BandFitter:
             systems[KIND] = self._network(left_out)
         final = self._fitting_trials(self.case_trials if plan.has_case else self.all_trials, left_out)
         varied = self._fitting_trials(self.all_trials, left_out) if plan.refits_fusion and plan.has_case else final
+        # Where the user's own trials share a text, such as a pass-phrase, they show what that does.
+        fading = frozenset() if np.median(varied.conditions[:, -1]) > SHARED_TEXT else faded(systems)
 
         def fit(name: str) -> Fusion:
             names = list(systems) if name == FUSED else [name]
@@ -108,7 +112,10 @@ class BandFitter:
                 fusion = _rescaled(self._starts(name, names, final), final)
             else:
                 own = {each: varied.scores[each] for each in names}
-                fusion = fit_fusion(own, varied.conditions, varied.trials.targets, varied.trials.importance)
+                trials = varied.trials
+                fusion = fit_hedged_fusion(
+                    own, varied.conditions, trials.targets, trials.importance, trials.ordinary, fading
+                )
                 fusion = _rescaled([fusion], final) if plan.has_case else fusion
             return replace(fusion, bounds=supported_bounds(final.log_ratios(fusion), final.trials))
 

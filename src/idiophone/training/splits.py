@@ -40,6 +40,15 @@ def in_turn(items: Iterable[T], owner: Callable[[T], Hashable], most: int | None
     return list(chain.from_iterable(list(turns.values())[:most]))
 
 
+def in_pairs(items: Iterable[T], owner: Callable[[T], Hashable]) -> list[T]:
+    """Two of each owner's items side by side, and two of everyone's before anyone's third."""
+    owned: defaultdict[Hashable, list[T]] = defaultdict(list)
+    for item in items:
+        owned[owner(item)].append(item)
+    pairs = [own[start : start + 2] for own in owned.values() for start in range(0, len(own), 2)]
+    return list(chain.from_iterable(in_turn(pairs, lambda pair: owner(pair[0]))))
+
+
 def calibration_speakers(sessions: Sequence[Session], heard: set[str], most: int, rng: np.random.Generator) -> set[str]:
     """Speakers with several sessions, never more than half of all speakers, to be kept out of the systems."""
     n_sessions, sexes = Counter(each.speaker for each in sessions), {each.speaker: each.sex for each in sessions}

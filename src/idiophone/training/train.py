@@ -5,13 +5,15 @@ The speakers who calibrate are kept out of everything before, so the calibration
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path
 
 import numpy as np
 
+from idiophone.backend.circumstances import against_curve, with_curve
 from idiophone.backend.fusion import Fusion
 from idiophone.backend.normalisation import NormalisedSystem, with_cohort
+from idiophone.core.arrays import Arrays
 from idiophone.core.cache import Cache
 from idiophone.core.errors import InputError
 from idiophone.core.lazy import LazyList
@@ -20,10 +22,10 @@ from idiophone.core.workers import Workers
 from idiophone.features.spectrogram import Band
 from idiophone.formats.text import located
 from idiophone.model.model import BandModel, Model, Provenance
-from idiophone.training.calibration import Example, fit_fusions, make_trials, score_trials
+from idiophone.training.calibration import Example, faded, fit_fusions, make_trials, score_trials
 from idiophone.training.examples import Systems, Workshop
 from idiophone.training.excerpts import EXCERPT_SECONDS, Session
-from idiophone.training.splits import balanced_by_sex, calibration_speakers, heard_speakers, in_turn
+from idiophone.training.splits import balanced_by_sex, calibration_speakers, heard_speakers, in_pairs, in_turn
 
 MOST_CALIBRATION_SESSIONS = 4  # of a speaker
 FEWEST_TRIALS = 10  # of each kind, for a band to have a calibration
@@ -34,7 +36,7 @@ def train_model(
 ) -> Model:
     """Give bands to a model that has only its recipe, inventory and networks. Finished stages are kept in `cache`."""
     training = model.recipe.training
-    rng = np.random.default_rng(abs(training.seed))
+    rng = np.random.default_rng(training.seed)
     heard = heard_speakers(sessions, model.networks.values())
     with located(corpus):
         held_out = calibration_speakers(sessions, heard, training.most_calibration_speakers, rng)
@@ -56,8 +58,13 @@ def train_model(
         )
     fitted = _fit_speakers(workshop.systems, examples, training.n_cohort, rng)
     examples = [each for part in workshop.examples(calibrating, calibration=True) for each in part]
+    usual, examples = _with_novelty_curves(workshop.usual, examples)
     fusions = {band: _calibrate(fitted[band], band, examples, rng) for band in fitted}
-    bands = {band: BandModel(fitted[band], each, workshop.populations[band]) for band, each in fusions.items() if each}
+    bands = {
+        band: BandModel(fitted[band], each, usual[band], workshop.populations[band])
+        for band, each in fusions.items()
+        if each
+    }
     if not bands:
         raise InputError(
             f"{corpus}: too few trials to calibrate on: give more speakers of one sex who have two sessions"
@@ -69,8 +76,9 @@ def train_model(
 
 
 def _ordered(sessions: Sequence[Session], rng: np.random.Generator, most: int | None = None) -> list[Session]:
-    """At random, but so that a cut keeps both sexes and the most speakers."""
-    return in_turn(balanced_by_sex(sessions, [each.sex for each in sessions], rng), lambda each: each.speaker, most)
+    """At random, but so that a cut keeps both sexes and the most speakers, each with two sessions to compare."""
+    shuffled, speaker = balanced_by_sex(sessions, [each.sex for each in sessions], rng), attrgetter("speaker")
+    return in_pairs(in_turn(shuffled, speaker, most), speaker)
 
 
 def _training_examples(workshop: Workshop, sessions: Sequence[Session], most: float) -> tuple[list[Example], int]:
@@ -102,6 +110,22 @@ def _fit_speakers(
     return fitted
 
 
+def _with_novelty_curves(
+    usual: Mapping[Band, Arrays], examples: Sequence[Example]
+) -> tuple[dict[Band, Arrays], list[Example]]:
+    """Learn from the ordinary examples how far an unheard voice lies, and measure them all against that."""
+    fitted, measured = dict(usual), []
+    for band in usual:
+        if own := [e.voiceprint for e in examples if e.bands[0] == band and not e.treatment.makes_lookalikes]:
+            seconds = [each.quality.speech_seconds for each in own]
+            fitted[band] = with_curve(usual[band], [each.circumstances for each in own], seconds)
+    for example in examples:
+        voiceprint = example.voiceprint
+        found = against_curve(voiceprint.circumstances, fitted[example.bands[0]], voiceprint.quality.speech_seconds)
+        measured.append(replace(example, voiceprint=replace(voiceprint, circumstances=found)))
+    return fitted, measured
+
+
 def _calibrate(
     systems: Mapping[str, NormalisedSystem], band: Band, examples: Sequence[Example], rng: np.random.Generator
 ) -> dict[str, Fusion]:
@@ -111,7 +135,7 @@ def _calibrate(
     if not own_band.any():
         return {}
     trials = make_trials(usable, own_band[:, None] | own_band, rng)
-    if min(trials.targets.sum(), (~trials.targets).sum()) < FEWEST_TRIALS:
+    if np.bincount(trials.targets[trials.ordinary], minlength=2).min() < FEWEST_TRIALS:
         return {}
     voiceprints = [each.voiceprint for each in usable]
-    return fit_fusions(score_trials(systems, band, voiceprints, trials.pairs), voiceprints, trials)
+    return fit_fusions(score_trials(systems, band, voiceprints, trials.pairs), voiceprints, trials, faded(systems))

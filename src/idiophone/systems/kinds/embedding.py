@@ -35,6 +35,7 @@ class EmbeddingSettings(SystemSettings, frozen=True):
 
 class Embedding(System):
     Settings = EmbeddingSettings
+    matches_sounds = False
 
     @classmethod
     def network_names(cls, settings: EmbeddingSettings) -> tuple[str, ...]:
@@ -44,23 +45,18 @@ class Embedding(System):
     def train(cls, settings: EmbeddingSettings, views: Sequence[View], networks: Mapping[str, Network]) -> Self:
         return cls(settings, views[0].alignment.inventory, {}, networks)
 
-    def _token_sums(self, view: View) -> np.ndarray:
-        if NETWORK not in view.kept:
-            view.kept[NETWORK] = token_sums(self.networks[NETWORK], view)
-        return view.kept[NETWORK]
-
     def _whitened(self, amounts: np.ndarray, sums: np.ndarray, phones: np.ndarray | slice = slice(None)) -> np.ndarray:
         """(..., n_features) `sums` of (...,) `amounts` of frames, measured from the means of their `phones`."""
         centred = sums - amounts[..., None].astype(np.float32) * self.parameters["means"][phones]
         return (centred.reshape(-1, sums.shape[-1]) @ self.parameters["whitening"]).reshape(sums.shape)
 
     def _token_vectors(self, view: View) -> np.ndarray:
-        return self._whitened(view.alignment.lengths, self._token_sums(view), view.alignment.phones)
+        return self._whitened(view.alignment.lengths, token_sums(self.networks[NETWORK], view), view.alignment.phones)
 
     def represent(self, view: View) -> Arrays:
         membership = (view.alignment.phones == np.arange(len(self.columns))[:, None]).astype(np.float32)
         amounts = membership @ view.alignment.lengths.astype(np.float32)
-        return {"amounts": amounts, "sums": membership @ self._token_sums(view)}
+        return {"amounts": amounts, "sums": membership @ token_sums(self.networks[NETWORK], view)}
 
     def talkers(self, view: View) -> Split | None:
         return best_split(self._token_vectors(view), view.alignment.lengths)
@@ -112,7 +108,9 @@ def phone_means(amounts: np.ndarray, sums: np.ndarray) -> np.ndarray:
 
 
 def token_sums(network: Network, view: View) -> np.ndarray:
-    """(n_tokens, n_features): the network's vectors added up over each token's frames."""
+    """(n_tokens, n_features): the network's vectors added up over each token's frames. The view keeps them."""
+    if NETWORK in view.kept:
+        return view.kept[NETWORK]
 
     def run(block: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         vectors = network(block[None, None])[0]
@@ -123,6 +121,7 @@ def token_sums(network: Network, view: View) -> np.ndarray:
     sums = np.zeros((len(view.alignment.phones), N_FEATURES), np.float32)
     for vectors, edges in thread_map(lambda each: run(*each), _spoken_blocks(view)):
         _add_frames(vectors, edges, sums)
+    view.kept[NETWORK] = sums
     return sums
 
 

@@ -42,6 +42,7 @@ class NetworkSettings(SystemSettings, frozen=True):
 
 class Pretrained(System):
     Settings = NetworkSettings
+    matches_sounds = False
 
     @classmethod
     def network_names(cls, settings: NetworkSettings) -> tuple[str, ...]:

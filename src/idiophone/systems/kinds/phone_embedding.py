@@ -26,6 +26,7 @@ class PhoneEmbeddingSettings(EmbeddingSettings, frozen=True):
 
 class PhoneEmbedding(Embedding):
     Settings = PhoneEmbeddingSettings
+    matches_sounds = True
 
     @cached_property
     def layout(self) -> Layout:

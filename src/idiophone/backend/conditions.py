@@ -1,0 +1,65 @@
+"""What a fusion knows of a trial besides its scores."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from idiophone.backend.circumstances import Circumstances
+from idiophone.features.quality import Quality
+from idiophone.systems.base import Pairs
+from idiophone.systems.cosine import needed_rows, unit_rows
+
+USUAL_SECONDS, USUAL_CONTRAST_DB = 5.0, 8.0  # products of conditions are taken about these
+MOST_USEFUL_SNR_DB = 40.0
+# The overlap of wording that one speaker's unrelated texts seldom pass, at two amounts. Habits show in long ones.
+CHANCE_OVERLAP = ((0.0, 1.5), (0.08, 0.16))
+OVERLAP_SCALE = 0.12  # this much more makes the wording 63% shared
+ORDINARY_NOVELTY = 0.2
+
+QUALITY = ("amount squared", "snr", "contrast", "amount x contrast", "gap in duration")
+LIKENESS = ("amount", "gap in snr", "gap in contrast", "gap in band")  # on which a shared channel's effect depends
+NOVELTY = ("novelty", "amount x novelty")  # 0 for ordinary voices
+WORDING = ("amount x wording", "novelty x wording", "wording")  # the last runs from 0 to 1 for the same text
+NAMES = QUALITY + LIKENESS + NOVELTY + WORDING
+
+
+class Described(Protocol):
+    @property
+    def quality(self) -> Quality: ...
+
+    @property
+    def circumstances(self) -> Circumstances: ...
+
+
+class Sides:
+    """The recordings on one side of some trials."""
+
+    def __init__(self, recordings: Sequence[Described]) -> None:
+        self.numbers = np.array([_numbers(each.quality, each.circumstances) for each in recordings])  # (n, 5)
+        self.wordings = unit_rows(np.stack([each.circumstances.wording for each in recordings]))
+
+
+def _numbers(quality: Quality, circumstances: Circumstances) -> tuple[float, ...]:
+    snr_db = min(quality.snr_db, MOST_USEFUL_SNR_DB)
+    return quality.speech_seconds, snr_db, quality.contrast_db, quality.band == "narrow", circumstances.novelty
+
+
+def conditions(known: Sides, questioned: Sides, pairs: Pairs) -> np.ndarray:
+    """(n_trials, len(NAMES)): how much speech the sides have, how clean it is, and what else they may share."""
+    both = np.stack([known.numbers[pairs[0]], questioned.numbers[pairs[1]]])
+    seconds, snrs, contrasts, narrow, novelties = both.transpose(2, 0, 1)
+    amount, contrast = -np.log((1 / seconds).sum(axis=0) * USUAL_SECONDS), contrasts.min(axis=0) - USUAL_CONTRAST_DB
+    duration_gap, *channel_gaps = np.ptp([np.log(seconds), snrs, contrasts, narrow], axis=1)
+    novelty = np.maximum(novelties.mean(axis=0) - ORDINARY_NOVELTY, 0)
+    wordings, rows = needed_rows(known.wordings, pairs)
+    overlap = (wordings @ questioned.wordings.T)[rows, pairs[1]] - np.interp(amount, *CHANCE_OVERLAP)
+    wording = 1 - np.exp(-np.maximum(overlap, 0) / OVERLAP_SCALE)
+    quality = [amount**2, snrs.min(axis=0), contrast, amount * contrast, duration_gap]
+    return with_wording(np.column_stack([*quality, amount, *channel_gaps, novelty, amount * novelty]), wording)
+
+
+def with_wording(found: np.ndarray, wording: np.ndarray) -> np.ndarray:
+    """Some trials' conditions, completed or overwritten for this (n_trials,) shared wording."""
+    products = found[:, [NAMES.index("amount"), NAMES.index("novelty")]] * wording[:, None]
+    return np.column_stack([found[:, : len(NAMES) - len(WORDING)], products, wording])

@@ -1,0 +1,88 @@
+"""A fusion that is right for ordinary trials, and allows for strangers who have more in common than usual.
+
+Fitted on all trials at once, a fusion would lean on whichever system the lookalikes fool least, and make more errors on
+ordinary speech. So the systems are weighed on ordinary trials, and then only the whole is scaled and shifted.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from idiophone.backend.conditions import LIKENESS, NAMES, NOVELTY, QUALITY, WORDING, with_wording
+from idiophone.backend.fusion import CONDITION_RIDGE, Fusion, Scores, cllr_shares, fit_fusion, range_of, scaled
+
+N_PLAIN = len(QUALITY + LIKENESS)
+# Which of the constant and the conditions may move every system's gain, that of those that never fade, and the bias.
+FREE = np.array(
+    [
+        [True, *np.isin(NAMES, LIKENESS + NOVELTY)],
+        [False, *np.isin(NAMES, WORDING)],
+        [True, *np.isin(NAMES, LIKENESS + NOVELTY + WORDING)],
+    ]
+)
+SAME_TEXT_EVERY, SAME_TEXT_SHARE = 4, 0.1  # which trials are copied as if they shared a text, and what those weigh
+SAME_TEXT_RISE = 0.5  # of the strangers' deviation: what one text adds even to a system that does not match sounds
+
+
+def fit_hedged_fusion(
+    scores: Scores,
+    conditions: np.ndarray,
+    targets: np.ndarray,
+    importance: np.ndarray,
+    ordinary: np.ndarray,
+    faded: frozenset[str],
+) -> Fusion:
+    """As `fit_fusion`, where (n_trials,) `ordinary` marks the trials that are not between lookalikes."""
+    own = {name: each[ordinary] for name, each in scores.items()}
+    plain = fit_fusion(own, conditions[ordinary, :N_PLAIN], targets[ordinary], importance[ordinary])
+    if faded:
+        scores, conditions, targets, importance = _with_same_text(scores, conditions, targets, importance)
+    coefficients = np.pad(plain.coefficients, [(0, 0), (0, len(NAMES) - N_PLAIN)])
+    condition_range = np.hstack([plain.condition_range, range_of(conditions[:, N_PLAIN:])])
+    fusion = Fusion(plain.weights, coefficients, condition_range, faded.intersection(scores))
+    parts, bias = fusion.parts(scores, conditions)
+    steady = np.array([name not in faded for name in scores])
+    totals = np.array([~steady, steady]) @ np.array([part.sum(axis=1) for part in parts.values()])
+    # Measured from no shared wording, so that ordinary trials leave the steady systems' weights as they are.
+    unshared = scaled(np.zeros((1, len(NAMES))), condition_range)[0] * FREE[1]
+    design = scaled(conditions, condition_range) - unshared
+    changes = _changes(totals, bias, design, targets, importance)
+    changes[:, 0] -= changes @ unshared
+    return replace(
+        fusion, coefficients=coefficients + np.vstack([changes[0] + np.outer(steady, changes[1]), changes[2]])
+    )
+
+
+def _with_same_text(
+    scores: Scores, conditions: np.ndarray, targets: np.ndarray, importance: np.ndarray
+) -> tuple[Scores, np.ndarray, np.ndarray, np.ndarray]:
+    """The trials, then some of them again with their wording wholly shared, to calibrate what is left unfaded."""
+    rows = np.concatenate([np.flatnonzero(kind)[::SAME_TEXT_EVERY] for kind in (targets, ~targets)])
+    copies = with_wording(conditions[rows], np.ones(len(rows)))
+    raised = {
+        name: np.vstack([each, each[rows] + SAME_TEXT_RISE * each[~targets].sum(axis=1).std() / each.shape[1]])
+        for name, each in scores.items()
+    }
+    added = importance[rows] * SAME_TEXT_EVERY * SAME_TEXT_SHARE
+    return raised, np.vstack([conditions, copies]), np.r_[targets, targets[rows]], np.r_[importance, added]
+
+
+def _changes(
+    totals: np.ndarray, bias: np.ndarray, design: np.ndarray, targets: np.ndarray, importance: np.ndarray
+) -> np.ndarray:
+    """The coefficients, shaped as FREE, that minimise Cllr for (2, n_trials) totals of the faded and steady systems."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    shares, signs = cllr_shares(targets, importance), np.where(targets, -1.0, 1.0)
+
+    def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
+        every, steady, shifts = values.reshape(FREE.shape) @ design.T
+        gained = totals * np.exp(np.minimum([every, every + steady], 20))
+        errors = signs * (gained.sum(axis=0) + bias + shifts)
+        slopes = shares * signs * expit(errors)
+        gradient = (np.stack([gained.sum(axis=0) * slopes, gained[1] * slopes, slopes]) @ design * FREE).ravel()
+        pulls = CONDITION_RIDGE * values
+        return shares @ np.logaddexp(0, errors) + pulls @ values / 2, gradient + pulls
+
+    return minimize(cost, np.zeros(FREE.size), jac=True, method="L-BFGS-B").x.reshape(FREE.shape)

@@ -1,0 +1,72 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from synthetic import EXAMPLES
+
+import idiophone
+from idiophone.augmentation.voices import change_speed
+from idiophone.backend.circumstances import N_DIPHONES, Circumstances, against_curve, with_curve
+from idiophone.backend.conditions import Sides, conditions
+from idiophone.core.recording import Audio
+from idiophone.features.quality import Quality
+from idiophone.formats.audio import read_audio
+from idiophone.model.voiceprint import merge_voiceprints
+
+
+def voiceprint(clip, speed=1.0):
+    model = idiophone.load_model()
+    return model.voiceprint(model.analyse(Audio(change_speed(read_audio(EXAMPLES / clip).samples, speed), clip)))
+
+
+def wording(known, questioned):
+    return conditions(Sides([known]), Sides([questioned]), (np.zeros(1, int), np.zeros(1, int)))[0, -1]
+
+
+def test_conditions_do_not_depend_on_which_side_is_known():
+    wordings = np.random.default_rng(0).random((2, N_DIPHONES), np.float32)
+    qualities = [Quality(30, "wide", 35, 0), Quality(4, "narrow", 12, 0)]
+    sides = Sides(
+        [
+            SimpleNamespace(quality=quality, circumstances=Circumstances(own, novelty))
+            for quality, own, novelty in zip(qualities, wordings, (0.1, 0.9), strict=True)
+        ]
+    )
+    forward, backward, same = conditions(sides, sides, (np.array([0, 1, 0]), np.array([1, 0, 0])))
+    np.testing.assert_allclose(forward, backward, rtol=1e-6)
+    assert same[0] > forward[0]
+
+
+def test_one_text_in_two_voices_is_shared_wording_and_two_texts_in_one_voice_are_not():
+    assert wording(voiceprint("john-1.opus"), voiceprint("cori-1.opus")) > 0.75
+    assert wording(voiceprint("john-1.opus"), voiceprint("john-2.opus")) < 0.2
+
+
+def test_the_wording_of_any_enrolled_recording_counts():
+    known = merge_voiceprints([voiceprint("john-2.opus"), voiceprint("john-1.opus")])
+    assert wording(known, voiceprint("cori-1.opus")) > 0.5
+
+
+def test_a_voice_far_above_any_adults_is_novel():
+    plain, raised = (voiceprint("known.wav", speed).circumstances.novelty for speed in (1.0, 1.35))
+    assert raised > max(plain, 0) + 0.3
+
+
+def test_the_curve_takes_out_what_is_usual_for_each_length():
+    seconds = [1.5, 4, 10, 30, 100]
+    ordinary = [Circumstances(np.zeros(1), 5 - 0.7 * np.log(each) + 0.08 * np.log(each) ** 2) for each in seconds]
+    usual = with_curve({}, ordinary, seconds)
+    assert against_curve(ordinary[1], usual, 4).novelty == pytest.approx(0, abs=1e-6)
+    assert against_curve(ordinary[1], usual, 120).novelty == against_curve(ordinary[1], usual, 9000).novelty > 0.5
+
+
+@pytest.mark.parametrize("seconds", [2, 4, 10])
+def test_strangers_who_say_one_phrase_are_not_taken_for_one_speaker(seconds):
+    known, questioned = (f"{EXAMPLES / clip}#end={seconds}" for clip in ("known.wav", "cori-1.opus"))
+    result = idiophone.compare(known, questioned)
+    assert result.log10_lr < 0.5
+    assert "share many of their words" in " ".join(str(result).split())
+
+
+def test_a_recording_is_its_own_speaker_though_it_shares_every_word():
+    assert idiophone.compare(EXAMPLES / "john-1.opus", EXAMPLES / "john-1.opus").log10_lr > 1

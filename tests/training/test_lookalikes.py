@@ -1,0 +1,42 @@
+import numpy as np
+from synthetic import EXAMPLES
+
+import idiophone
+from idiophone.formats.audio import read_audio
+from idiophone.training.excerpts import Sound, Treatment, calibration_excerpts
+from idiophone.training.lookalikes import vocabulary_runs
+
+
+def aligned(clip):
+    audio = read_audio(EXAMPLES / clip)
+    return Sound(audio, idiophone.load_model().analyse(audio).alignment, "someone")
+
+
+def said(sound, size):
+    runs = vocabulary_runs(sound.alignment, size, np.random.default_rng(0))
+    return {tuple(each) for each in sound.alignment.phones[runs].tolist()}
+
+
+def test_two_readers_of_one_text_draw_much_the_same_vocabulary():
+    first, second = said(aligned("john-1.opus"), 9), said(aligned("cori-1.opus"), 9)
+    assert len(first) == len(second) == 9
+    assert len(first & second) >= 3
+
+
+def test_a_splice_keeps_each_tokens_own_samples():
+    sound = aligned("john-1.opus")
+    runs = vocabulary_runs(sound.alignment, 5, np.random.default_rng(0))
+    spliced = sound.spliced(sound.alignment, runs)
+    assert len(spliced.audio.samples) == 160 * spliced.alignment.n_frames
+    np.testing.assert_array_equal(spliced.alignment.phones, sound.alignment.phones[runs.ravel()])
+    old, new = 160 * sound.alignment.bounds[runs.ravel(), 1], 160 * spliced.alignment.bounds[:, 1]
+    np.testing.assert_array_equal(spliced.audio.samples[new], sound.audio.samples[old])
+
+
+def test_calibration_meets_shifted_voices_and_its_labels_survive_the_cache():
+    sound = Sound(read_audio(EXAMPLES / "john-1.opus"), None, "someone")
+    found = {each for each, _ in calibration_excerpts(sound, idiophone.load_model(), np.random.default_rng(0), ())}
+    speeds = sorted({each.speed for each in found})
+    assert speeds[0] < speeds[1] == 1 < speeds[2]
+    assert any(each.vocabulary for each in found)
+    assert all(Treatment.from_text(each.to_text()) == each for each in found)
