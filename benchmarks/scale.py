@@ -20,7 +20,7 @@ import numpy as np
 import soundfile
 from scipy import signal
 
-from idiophone.augmentation.voices import change_speed
+from idiophone.augmentation.channels import change_speed
 from idiophone.core.frames import SAMPLE_RATE
 from idiophone.core.parallel import n_threads, thread_map
 from idiophone.core.progress import track

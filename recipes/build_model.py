@@ -43,7 +43,7 @@ CREDIT = "LibriSpeech"
 N_ALIGNED_UTTERANCES = 4000
 N_HELD_OUT_OF_EACH_SEX = 20
 PHONE_COPIES, PHONE_STEPS = 3.0, 5000
-VOICE_DENSITY, VOICE_STEPS = 2.6, 8000
+VOICE_DENSITY, VOICE_STEPS = 3.6, 8000
 
 
 def gather(corpora: list[Path], one_session: list[Path]) -> list[Recording]:

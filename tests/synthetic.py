@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from idiophone.augmentation.voices import change_speed
+from idiophone.augmentation.channels import change_speed
 from idiophone.formats.audio import read_audio
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"

@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from idiophone.augmentation.channels import through_channel
+from idiophone.augmentation.channels import change_speed, through_channel
 from idiophone.augmentation.codecs import TELEPHONE_CODECS, WIDE_CODECS, through_codec
 from idiophone.augmentation.kinds import CHANNELS
-from idiophone.augmentation.voices import change_speed
 
 
 @pytest.fixture(scope="module")

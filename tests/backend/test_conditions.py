@@ -5,7 +5,7 @@ import pytest
 from synthetic import EXAMPLES
 
 import idiophone
-from idiophone.augmentation.voices import change_speed
+from idiophone.augmentation.channels import change_speed
 from idiophone.backend.circumstances import N_DIPHONES, Circumstances, against_curve, with_curve
 from idiophone.backend.conditions import Sides, conditions
 from idiophone.core.recording import Audio

@@ -5,6 +5,7 @@ import pytest
 from tiny_network import write_network
 
 import idiophone
+from idiophone.backend.conditions import with_wording
 from idiophone.formats.corpus import read_corpus
 from idiophone.jobs.calibrate import planned
 from idiophone.model.model import FUSED
@@ -43,6 +44,14 @@ def test_the_cohort_grows_by_speakers_who_are_in_no_trial(richest):
     for name, system in idiophone.load_model().bands[richest.band].systems.items():
         assert len(fitted.systems[name].cohort) > len(system.cohort)
     assert set(fitted.fusions) == {FUSED, *fitted.systems}
+
+
+@pytest.mark.parametrize(("wording", "faded"), [(0.0, {"gmm"}), (0.9, set())])
+def test_a_refitted_fusion_trusts_a_shared_text_only_if_the_users_trials_have_one(richest, wording, faded):
+    fitter = BandFitter(richest.model, richest.plan, richest.band, richest._excerpts, richest._cohort)
+    trials = richest.all_trials
+    fitter.all_trials = replace(trials, conditions=with_wording(trials.conditions, np.full(len(trials), wording)))
+    assert fitter.fit(each_alone=False).fusions[FUSED].faded & {"gmm", "embedding", "network"} == faded
 
 
 @pytest.mark.parametrize("refits", [True, False])

@@ -1,1 +1,1 @@
-"""Simulated rooms, noises, microphones, codecs and voices, for training."""
+"""Simulated rooms, noises, microphones and codecs, for training."""

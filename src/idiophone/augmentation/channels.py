@@ -19,6 +19,15 @@ _HARSHNESS: dict[Channel, tuple[float, tuple[float, float], float]] = {
 }
 
 
+def change_speed(samples: np.ndarray, factor: float) -> np.ndarray:
+    """Play faster or slower. Pitch and formants move together, which makes a new voice."""
+    if factor == 1:
+        return samples
+    n_in = fft.next_fast_len(len(samples), real=True)
+    n_out = fft.next_fast_len(round(n_in / factor))
+    return fft.irfft(fft.rfft(samples, n_in), n_out)[: len(samples) * n_out // n_in]
+
+
 def room_response(rng: np.random.Generator) -> np.ndarray:
     """An impulse response: the direct sound at 0, early reflections, and a tail that dulls as it decays."""
     n = int(2 ** rng.uniform(np.log2(0.15), 0) * SAMPLE_RATE)

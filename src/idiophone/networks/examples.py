@@ -8,10 +8,9 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 from scipy.ndimage import binary_dilation
 
-from idiophone.augmentation.channels import through_channel
+from idiophone.augmentation.channels import change_speed, through_channel
 from idiophone.augmentation.kinds import CHANNELS
 from idiophone.augmentation.noises import at_level, music, random_noise
-from idiophone.augmentation.voices import VoiceChange, change_speed, change_voice
 from idiophone.core.files import atomic_path
 from idiophone.core.frames import SAMPLES_PER_FRAME
 from idiophone.core.parallel import thread_map
@@ -22,7 +21,7 @@ from idiophone.formats.audio import read_audio
 from idiophone.networks.labels import SILENCE, UNLABELLED
 
 PIECE_FRAMES = 500
-SPEEDS = (0.83, 0.87, 0.91, 0.95, 1.0, 1.05, 1.1, 1.15, 1.2)  # each makes a new speaker
+SPEEDS = (0.84, 0.92, 1.0, 1.08, 1.17)  # each makes a new speaker
 CHANNEL_CHANCES = (0.18, 0.15, 0.33, 0.22, 0.12)  # of each of CHANNELS, then of none
 BYTE_SCALE, BYTE_OFFSET = 32, 4  # inputs are stored in steps of 1/32 from -4
 N_BABBLE_VOICES = 40
@@ -32,7 +31,7 @@ N_BABBLE_VOICES = 40
 class Examples:
     inputs: np.ndarray  # (n, PIECE_FRAMES, 64) uint8
     labels: np.ndarray  # (n, PIECE_FRAMES) int8: phone states, or for speakers 1 where there is speech
-    classes: np.ndarray  # (n,) the voice
+    classes: np.ndarray  # (n,) the speaker at one speed
     telephone: np.ndarray  # (n,) bool
 
 
@@ -40,13 +39,12 @@ Voice = tuple[np.ndarray, np.ndarray]  # (160 * n_frames,) samples and (n_frames
 Example = tuple[np.ndarray, np.ndarray, int, bool]
 
 
-def _piece(voice: Voice, change: VoiceChange | float, rng: np.random.Generator) -> Voice:
-    """A random stretch, which wraps round a short voice, in another voice or just at another speed."""
-    (samples, labels), speed = voice, change.pitch if isinstance(change, VoiceChange) else change
+def _piece(voice: Voice, speed: float, rng: np.random.Generator) -> Voice:
+    """A random stretch, which wraps round a short voice, at another speed."""
+    samples, labels = voice
     frames = (rng.integers(len(labels)) + np.arange(int((PIECE_FRAMES + 12) * speed))) % len(labels)
     source = samples.reshape(-1, SAMPLES_PER_FRAME)[frames].ravel()
-    changed = change_voice(source, change) if isinstance(change, VoiceChange) else change_speed(source, speed)
-    changed = changed[: (PIECE_FRAMES + 20) * SAMPLES_PER_FRAME]
+    changed = change_speed(source, speed)[: (PIECE_FRAMES + 20) * SAMPLES_PER_FRAME]
     half_window = BANK.window / 2 / SAMPLES_PER_FRAME
     nearest = np.rint((np.arange(PIECE_FRAMES) + half_window) * len(source) / len(changed) - half_window)
     return changed, labels[frames[np.maximum(nearest.astype(int), 0)]]
@@ -120,16 +118,14 @@ def phone_examples(
 
 
 def speaker_examples(recordings: Sequence[Recording], folder: Path, density: float) -> Examples:
-    """A voice of each speaker at each of SPEEDS, `density` * seconds ** 0.4 times, so that no long talker rules."""
+    """Each speaker at each of SPEEDS, `density` * seconds ** 0.4 times, so that few long talkers do not rule."""
 
     def make(group: list[Recording], index: int, rng: np.random.Generator, babble: list[np.ndarray]) -> list[Example]:
         voices = [_without_long_pauses(_frames_of(recording)) for recording in group]
         voice = np.concatenate([samples for samples, _ in voices]), np.concatenate([loud for _, loud in voices])
-        changes = [VoiceChange.of_speed(speed) for speed in SPEEDS]
-        changes = [each if each.pitch == 1 else each.of_another_person(rng) for each in changes]
         return [
-            _example(_piece(voice, change.on_another_day(rng), rng), index * len(SPEEDS) + variant, rng, babble)
-            for variant, change in enumerate(changes)
+            _example(_piece(voice, speed, rng), index * len(SPEEDS) + variant, rng, babble)
+            for variant, speed in enumerate(SPEEDS)
             for _ in range(max(1, round(density * (len(voice[1]) / 100) ** 0.4)))
         ]
 

@@ -1,6 +1,5 @@
 """What was done with a user's population, in sentences."""
 
-
 from idiophone.formats.corpus import unstated
 from idiophone.training.plan import Plan, paired_speakers
 from idiophone.training.survey import ROLES

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from idiophone.augmentation.channels import through_channel
+from idiophone.augmentation.channels import change_speed, through_channel
 from idiophone.augmentation.kinds import Channel
-from idiophone.augmentation.voices import change_speed
 from idiophone.core.alignment import Alignment
 from idiophone.core.errors import InputError
 from idiophone.core.frames import FRAMES_PER_SECOND, SAMPLES_PER_FRAME, to_frames
