@@ -12,8 +12,8 @@ from idiophone.systems.cosine import needed_rows, unit_rows
 
 USUAL_SECONDS, USUAL_CONTRAST_DB = 5.0, 8.0  # products of conditions are taken about these
 MOST_USEFUL_SNR_DB = 40.0
-# The overlap of wording that one speaker's unrelated texts seldom pass, at two amounts. Habits show in long ones.
-CHANCE_OVERLAP = ((0.0, 1.5), (0.08, 0.16))
+# The overlap of wording that one speaker's unrelated texts seldom pass, by amount. An accent shows in long ones.
+CHANCE_OVERLAP = ((0.2, 1.0, 2.0), (0.08, 0.3, 0.4))
 OVERLAP_SCALE = 0.12  # this much more makes the wording 63% shared
 ORDINARY_NOVELTY = 0.2
 
