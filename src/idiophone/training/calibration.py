@@ -25,6 +25,7 @@ MOST_TRIALS_OF_A_KIND = 80_000
 FAMILY_SHARES = np.array([0.6, 0.16, 0.12, 0.12])
 MATCHED_IMPORTANCE = 4.0  # or trials whose sides share a kind of channel would be a small minority
 AS_RECORDED_IMPORTANCE = 3.0  # these are the only trials with nothing simulated in them
+SHARED_LINE_IMPORTANCE = 3.0  # two calls share a codec more often than not
 PROBE_BATCH = 64
 N_BOUND_DRAWS = 25
 
@@ -83,6 +84,8 @@ def make_trials(examples: Sequence[Example], allowed: np.ndarray, rng: np.random
     # A family must be as common among both kinds of trial, or it would itself seem to be evidence.
     cells = 2 * families[known, questioned] + targets
     importance *= FAMILY_SHARES[cells // 2] / np.bincount(cells, importance)[cells]
+    calls = np.array([each.channel == "telephone" for each in treatments])
+    importance[(cells // 2 == 1) & calls[known]] *= SHARED_LINE_IMPORTANCE
     first, second = np.sort([sessions[known], sessions[questioned]], axis=0)
     return TrialSet((known, questioned), targets, importance, first * len(examples) + second, cells // 2 == 0)
 
