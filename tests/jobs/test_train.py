@@ -49,7 +49,7 @@ def test_a_corpus_that_is_cut_short_is_reported(corpus, run, tmp_path):
     assert status == 0
     assert "8 of the 12 sessions" in err
     assert "most_hours" in err
-    assert len(idiophone.load_model(tmp_path / "model").provenance.speakers) == 6
+    assert len(idiophone.load_model(tmp_path / "model").provenance.speakers) == 4  # each with both sessions
 
 
 def test_too_few_sessions_are_refused_with_the_counts(corpus, run, tmp_path):

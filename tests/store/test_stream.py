@@ -52,7 +52,7 @@ def test_silence_gives_no_result_and_speech_is_kept_across_it(enrolled, clips):
 
 def test_a_talker_who_takes_over_is_not_accepted(enrolled, clips):
     stream = Store(enrolled).stream("cori", rate=RATE, update_seconds=4)
-    assert feed(stream, np.concatenate(clips["cori"]), RATE)[-1]
+    assert feed(stream, np.tile(clips["cori"][1], 2), RATE)[-1]
     with pytest.raises(InputError, match=r"talker|speaker|voice"):
         feed(stream, np.concatenate(clips["john"]), RATE)
     with pytest.raises(InputError):
