@@ -73,17 +73,17 @@ class Excerpter:
         sound, rng = read_session(session, self.model), session.rng(self.model.recipe.training.seed)
         usual = {band: self.model.bands[band].usual for band in self.systems}
 
-        def add(piece: Sound, channel: Channel | None, roles: tuple[Role, ...], like_case: bool) -> None:
+        def add(piece: Sound, treatment: Treatment, roles: tuple[Role, ...], like_case: bool) -> None:
             for analysis in piece.analysed(self.model):
                 if bands := self._bands(analysis.quality.band, like_case, rng):
                     voiceprint = represented(analysis, {b: self.systems[b] for b in bands}, usual, self.model.networks)
-                    excerpts.append(Excerpt(Example(session, Treatment(channel), bands, voiceprint), roles, like_case))
+                    excerpts.append(Excerpt(Example(session, treatment, bands, voiceprint), roles, like_case))
 
         for piece, roles in self._like_case(sound, surveyed.roles, MOST_STRETCHES if rich else 1, rng):
-            add(piece, None, roles, True)
+            add(piece, Treatment(), roles, True)
         if self._varied and rich:
-            for piece, channel in self._varied_pieces(sound, rng):
-                add(piece, channel, surveyed.roles, False)
+            for piece, treatment in self._varied_pieces(sound, rng):
+                add(piece, treatment, surveyed.roles, False)
         return excerpts
 
     def _bands(self, own: Band, like_case: bool, rng: np.random.Generator) -> tuple[Band, ...]:
@@ -105,11 +105,12 @@ class Excerpter:
                 (analysis,) = sound.analysed(self.model)
                 yield from ((stretch, sides) for stretch in speech_stretches(sound, analysis, seconds, most))
 
-    def _varied_pieces(self, sound: Sound, rng: np.random.Generator) -> Iterator[tuple[Sound, Channel | None]]:
+    def _varied_pieces(self, sound: Sound, rng: np.random.Generator) -> Iterator[tuple[Sound, Treatment]]:
         """Pieces from short to long. If the plan simulates, each of three kinds of channel has its own too."""
         other: Channel = "noise" if rng.random() < 0.5 else "microphone"
         channels: tuple[Channel | None, ...] = (None, "telephone", "room", other) if self.plan.simulates else (None,)
         for channel in channels:
+            treatment = sound.some_channel(channel, rng)
             for seconds in np.exp(rng.uniform(np.log(PIECE_SECONDS[:-1]), np.log(PIECE_SECONDS[1:]))):
                 if channel or seconds < sound.audio.seconds:
-                    yield sound.cut(seconds, rng).through(channel, rng, self._voices), channel
+                    yield sound.cut(seconds, rng).through(channel, treatment.channel_rng(rng), self._voices), treatment

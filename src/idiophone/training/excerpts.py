@@ -68,6 +68,10 @@ class Treatment:
     def makes_lookalikes(self) -> bool:
         return self.speed != 1 or self.vocabulary is not None
 
+    def channel_rng(self, own: np.random.Generator) -> np.random.Generator:
+        """What its channel is drawn from."""
+        return own if self.setup is None else np.random.default_rng(list(f"{self.channel} {self.setup}".encode()))
+
     def to_text(self) -> str:
         return msgspec.json.encode(self).decode()
 
@@ -118,6 +122,10 @@ class Sound:
     def at_speed(self, speed: float) -> "Sound":
         """Another voice, which only the recogniser can align."""
         return replace(self, audio=replace(self.audio, samples=change_speed(self.audio.samples, speed)))
+
+    def some_channel(self, kind: Channel | None, rng: np.random.Generator) -> Treatment:
+        """Half the time, one of a few that other sessions get too."""
+        return Treatment(kind, setup_of(self.speaker or "", kind) if kind and rng.random() < 0.5 else None)
 
     def through(self, channel: Channel | None, rng: np.random.Generator, voices: Sequence[np.ndarray]) -> "Sound":
         if channel is None:
@@ -197,12 +205,10 @@ def calibration_excerpts(
 def _through_channels(
     sound: Sound, channels: Sequence[Channel], rng: np.random.Generator, voices: Sequence[np.ndarray]
 ) -> Iterator[tuple[Treatment, Sound]]:
-    """Half the time, a channel is one of a few that other sessions get too."""
     for channel in dict.fromkeys(channels):
-        setup = setup_of(sound.speaker or "", channel) if rng.random() < 0.5 else None
-        own = rng if setup is None else np.random.default_rng(list(f"{channel} {setup}".encode()))
-        whole = sound.cut(WHOLE_DEGRADED_SECONDS, rng).through(channel, own, voices)
-        yield from ((Treatment(channel, setup), piece) for piece in whole.with_pieces(rng))
+        treatment = sound.some_channel(channel, rng)
+        whole = sound.cut(WHOLE_DEGRADED_SECONDS, rng).through(channel, treatment.channel_rng(rng), voices)
+        yield from ((treatment, piece) for piece in whole.with_pieces(rng))
 
 
 def _lookalikes(
