@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from idiophone.backend.decision import DecisionRule
 from idiophone.backend.normalisation import all_pairs
@@ -155,5 +154,4 @@ def _hashed_voiceprint(model: Model, source: Source, rate: float | None) -> tupl
     """With all the work done, so that no audio is held and other writers do not wait for it."""
     audio, recording = read_source(source, rate)
     voiceprint = model.voiceprint(model.analyse(audio, recording))
-    statistics = {band: voiceprint.in_band(band) for band in stored_bands(voiceprint, model)}
-    return digest(audio.samples.tobytes())[:16], replace(voiceprint, in_band=statistics.__getitem__)
+    return digest(audio.samples.tobytes())[:16], voiceprint.finished(stored_bands(voiceprint, model))

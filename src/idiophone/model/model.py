@@ -1,8 +1,8 @@
 """A trained model, and how it turns a recording into a voiceprint."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 
 from idiophone.backend.circumstances import circumstances_of
 from idiophone.backend.fusion import Fusion
@@ -100,26 +100,33 @@ class Model:
 
         A recording that sounds like several talkers is refused, unless there is a list of `doubts` to note that in.
         """
-        view = cache(partial(View, analysis))
+        band, names = self.band_for([analysis]), self.system_names(system)
 
         def systems(band: Band) -> dict[str, System]:
-            return {name: self.bands[band].systems[name].system for name in self.system_names(system)}
+            return {name: self.bands[band].systems[name].system for name in names}
 
-        own_band = self.band_for([analysis])
-        for each in systems(own_band).values():
+        view = View(analysis, band)
+        for each in systems(band).values():
             try:
-                each.check(view(own_band))
+                each.check(view)
             except SeveralTalkers as doubt:
                 if doubts is None:
                     raise
                 doubts.append(str(doubt))
-        circumstances = circumstances_of(view(own_band), self.bands[own_band].usual, self.networks)
-        in_band = cache(lambda band: represent(systems(band), view(band)))
-        return Voiceprint(analysis.name, analysis.quality, circumstances, in_band)
+        return _voiceprint(view, systems, self.bands[band].usual, self.networks)
 
 
-def represent(systems: Mapping[str, System], view: View) -> Representations:
-    return {name: system.represent(view) for name, system in systems.items()}
+def _voiceprint(
+    view: View, systems: Callable[[Band], Mapping[str, System]], usual: Arrays, networks: Mapping[str, Network]
+) -> Voiceprint:
+    """`view` and `usual` are of the recording's own band."""
+
+    @cache
+    def in_band(band: Band) -> Representations:
+        seen = view if band == view.band else View(view.analysis, band)
+        return {name: system.represent(seen) for name, system in systems(band).items()}
+
+    return Voiceprint(view.analysis.name, view.analysis.quality, circumstances_of(view, usual, networks), in_band)
 
 
 def represented(
@@ -129,10 +136,8 @@ def represented(
     networks: Mapping[str, Network],
 ) -> Voiceprint:
     """A voiceprint in each band of `systems`, which lists the recording's own first. It holds no analysis."""
-    views = {band: View(analysis, band) for band in systems}
-    found, own = {band: represent(systems[band], view) for band, view in views.items()}, next(iter(views))
-    circumstances = circumstances_of(views[own], usual[own], networks)
-    return Voiceprint(analysis.name, analysis.quality, circumstances, found.__getitem__)
+    own = next(iter(systems))
+    return _voiceprint(View(analysis, own), systems.__getitem__, usual[own], networks).finished(systems)
 
 
 def batches(n_items: int, size: int) -> Sequence[slice]:

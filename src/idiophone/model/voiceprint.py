@@ -1,7 +1,7 @@
 """What a model keeps of a recording, or of several by one speaker."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,10 @@ class Voiceprint:
     quality: Quality
     circumstances: Circumstances
     in_band: Callable[[Band], Representations]  # may do its work when called, since most trials need one band only
+
+    def finished(self, bands: Iterable[Band]) -> "Voiceprint":
+        """With the work for `bands` done now, so that it no longer holds what it was made from."""
+        return replace(self, in_band={band: self.in_band(band) for band in bands}.__getitem__)
 
 
 def _levels(quality: Quality) -> tuple[float, ...]:

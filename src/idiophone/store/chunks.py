@@ -112,8 +112,7 @@ class GrowingVoiceprint:
         if part := self._analysed(samples[:cut]):
             self._check_same_talker(part)
             merged = merge_voiceprints([self._settled, part] if self._settled else [part])
-            statistics = {band: merged.in_band(band) for band in self._bands}
-            self._settled = replace(merged, name=NAME, in_band=statistics.__getitem__)
+            self._settled = replace(merged, name=NAME).finished(self._bands)
             self._settled_seconds[part.quality.band] += part.quality.speech_seconds
         self._recent, self._n_recent = [samples[cut:].copy()], len(samples) - cut
 
