@@ -173,6 +173,22 @@ def test_a_file_cut_short_is_refused(tmp_path, format, kept):
         read_audio(saved(tmp_path, content[: round(kept * len(content))]))
 
 
+@pytest.mark.parametrize(("format", "codec"), [("mp3", "mp3"), ("adts", "aac")])
+def test_a_stream_with_no_stated_length_is_refused_if_its_last_frame_is_cut(tmp_path, format, codec):
+    file = io.BytesIO()
+    with av.open(file, "w", format, {"write_xing": "0"} if codec == "mp3" else {}) as container:
+        stream = container.add_stream(codec, rate=44100, layout="mono")
+        frame = av.AudioFrame.from_ndarray(talker(0, 6).astype(np.float32)[None], "flt", "mono")
+        frame.sample_rate = 44100
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    for ending in (b"", b"TAG" + bytes(125), bytes(300)):
+        assert read_audio(saved(tmp_path, file.getvalue() + ending)).seconds == pytest.approx(2.2, abs=0.05)
+    path = saved(tmp_path, file.getvalue()[:-5])
+    with pytest.raises(InputError, match=r"cut short or damaged after 2\.2 s"):
+        read_audio(path)
+    assert read_audio(f"{path}#end=2.1").seconds == pytest.approx(2.1, abs=0.001)
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

@@ -111,3 +111,9 @@ def test_turns_are_the_seconds_that_one_speaker_has_alone(tmp_path_factory, turn
     spans = parse_recording(f"talk.wav#turns={path},speaker=A").spans
     seconds = [second for start, end in spans for second in range(int(start), int(end))]
     assert seconds == np.flatnonzero(talking["A"] & ~talking["B"] & ~talking["C"]).tolist()
+
+
+@pytest.mark.parametrize("suffix", ["#speaker=Ann", "#tier=Ann,end=9"])
+def test_a_speaker_cannot_be_selected_without_their_turns(suffix):
+    with pytest.raises(InputError, match="add turns=FILE"):
+        parse_recording(f"talk.wav{suffix}")

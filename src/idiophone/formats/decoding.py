@@ -168,7 +168,7 @@ def _decode(container: "av.container.InputContainer", stream: "av.AudioStream") 
     spare_packets = MAX_BAD_PACKETS if container.format.name in ("mp3", "aac", "mpegts") else 0
     seconds, is_amr = 0.0, "amr" in stream.codec_context.name
     try:
-        for packet in container.demux(stream):
+        for packet in _whole_packets(container, stream):
             try:
                 frames = [_pause(stream)] if is_amr and _is_pause(packet) else stream.decode(packet)
             except av.InvalidDataError:
@@ -178,11 +178,27 @@ def _decode(container: "av.container.InputContainer", stream: "av.AudioStream") 
             for frame in frames:
                 seconds += frame.samples / max(frame.sample_rate, 1)
                 yield frame
-    except (av.FFmpegError, IndexError) as error:  # PyAV gives IndexError for a stream that appears midway
+    except (av.FFmpegError, EOFError, IndexError) as error:  # PyAV gives IndexError for a stream that appears midway
         raise InputError(f"is cut short or damaged after {seconds:.1f} s") from error
     declared = _declared_seconds(container, stream)
     if declared and seconds < 0.99 * declared - 0.15:  # codecs round lengths to whole packets
         raise InputError(f"is cut short: it holds {seconds:.1f} s of the {declared:.1f} s that it declares")
+
+
+def _whole_packets(container: "av.container.InputContainer", stream: "av.AudioStream") -> Iterator["av.Packet"]:
+    """Raises EOFError after a last frame of MP3 or raw AAC that is incomplete. These need state no length."""
+    kind, is_cut = container.format.name, False
+    sizes: dict[bytes, int] = {}  # the first three bytes of an MP3 frame fix its size
+    for packet in container.demux(stream):
+        if packet.size and kind == "mp3":
+            head = bytes(packet)[:3]
+            is_cut = head[0] == 0xFF and packet.size < sizes.get(head, 0)
+            sizes[head] = min(packet.size, sizes.get(head, packet.size))
+        elif packet.size and kind == "aac":  # whose header has the frame's size in 13 bits
+            is_cut = packet.size < (int.from_bytes(bytes(packet)[3:6]) >> 5 & 0x1FFF)
+        yield packet
+    if is_cut:
+        raise EOFError
 
 
 def _is_pause(packet: "av.Packet") -> bool:
@@ -219,10 +235,15 @@ def _join_frames(frames: Iterator["av.AudioFrame"]) -> Iterator["av.AudioFrame"]
     import av
 
     waiting = av.AudioFifo()
-    for frame in frames:
-        frame.pts = None  # real time stamps have gaps, which the queue would refuse
-        waiting.write(frame)
-        if waiting.samples >= BLOCK_SAMPLES and (joined := waiting.read()):
+    try:
+        for frame in frames:
+            frame.pts = None  # real time stamps have gaps, which the queue would refuse
+            waiting.write(frame)
+            if waiting.samples >= BLOCK_SAMPLES and (joined := waiting.read()):
+                yield joined
+    except InputError:
+        if joined := waiting.read():  # a selection may reach right up to the damage
             yield joined
+        raise
     if joined := waiting.read():
         yield joined

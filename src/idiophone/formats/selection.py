@@ -42,6 +42,11 @@ def parse_recording(argument: PathLike | Recording) -> Recording:
     if not isinstance(argument, str | os.PathLike):
         raise InputError(f"a recording is a path or a Recording, not {type(argument).__name__}")
     with located(os.fspath(argument)):
+        keys = _split_suffix(os.fspath(argument), Path())[1].keys()
+        if keys & {"speaker", "tier"} and not keys & {"turns", "alignment"}:
+            raise InputError(
+                "a name alone selects nobody; add turns=FILE, an RTTM file or a TextGrid of who speaks when"
+            )
         return recording_from_fields({"path": os.fspath(argument)}, Path())
 
 
