@@ -43,6 +43,17 @@ def test_scores_are_those_of_compare_in_any_band(manifest):
     np.testing.assert_allclose(scored(manifest, pairs).scores, expected, atol=1e-4)
 
 
+def test_a_test_is_left_out_of_its_own_enrolment(manifest, capsys):
+    with manifest.open("a") as file:
+        file.write(f"\nlj-2a\t{EXAMPLES}/questioned.m4a\tlj\t0\t3")
+    pairs = {"lj lj-2": "lj-1 lj-2", "lj lj-2a": "lj-1 lj-2a"}
+    scores = scored(manifest, [*pairs, *pairs.values(), "lj-1 lj-1"]).scores
+    np.testing.assert_allclose(scores[:2], scores[2:4], atol=1e-4)
+    err = capsys.readouterr().err
+    assert "In 2 of the trials the test is part of the enrolment" in err
+    assert "In 1 of the trials a recording meets only itself" in err
+
+
 def test_order_batch_and_threads_do_not_change_a_score(manifest, monkeypatch):
     lines = [f"{a} {b}" for a in ("lj-1", "cori-1", "call") for b in ("lj-2", "cori-2a", "cori-2b", "call")]
     together = scored(manifest, lines).scores

@@ -13,6 +13,7 @@ from idiophone.core.workers import open_workers
 from idiophone.formats.text import located
 from idiophone.formats.trial_ids import read_enrolments, resolve_trials
 from idiophone.formats.trials import Trials, read_trials
+from idiophone.formats.turns import intersect
 from idiophone.jobs.corpora import files_of, read_recordings
 from idiophone.model.folder import load_model
 from idiophone.model.model import Model
@@ -53,6 +54,35 @@ def score(
     used = [*(each for group in enrolled for each in group), *tests]
     if familiar := familiar_speakers(loaded, {each.speaker for each in used if each.speaker}):
         tell(familiar_warning(loaded.name, familiar))
+    enrolled, models = _without_own_tests(listed, enrolled, tests)
     with open_workers(scheduler, None if scratch is None else Path(scratch), files_of(used)) as workers:
         scorer = ListScorer(loaded, system, enrolled, tests, workers)
-        return ScoredTrials(listed, scorer.log_ratios((listed.enrolments, listed.tests)), scorer.failures)
+        return ScoredTrials(listed, scorer.log_ratios((models, listed.tests)), scorer.failures)
+
+
+def _without_own_tests(
+    trials: Trials, enrolled: list[list[Recording]], tests: Sequence[Recording]
+) -> tuple[list[list[Recording]], np.ndarray]:
+    """The enrolments, and (n_trials,) that of each trial, such that no test is scored against its own sound.
+
+    A speaker's rows usually include their tests. An enrolment with no other sound is left as the list has it.
+    """
+    places = {test.id: place for place, test in enumerate(tests)}
+    inside = [n * len(tests) + places[row.id] for n, rows in enumerate(enrolled) for row in rows if row.id in places]
+    chosen = np.flatnonzero(np.isin(trials.enrolments.astype(np.int64) * len(tests) + trials.tests, inside))
+    groups, models = list(enrolled), trials.enrolments.astype(np.int64)
+    for trial in chosen:
+        if rest := [row for row in enrolled[models[trial]] if not _overlap(row, tests[trials.tests[trial]])]:
+            models[trial] = len(groups)
+            groups.append(rest)
+    if n_changed := len(groups) - len(enrolled):
+        tell(f"In {n_changed:,} of the trials the test is part of the enrolment, so it is scored against the rest.")
+    if n_left := len(chosen) - n_changed:
+        tell(f"In {n_left:,} of the trials a recording meets only itself, which says nothing about who speaks.")
+    return groups, models
+
+
+def _overlap(first: Recording, second: Recording) -> bool:
+    if first.path != second.path or len({first.channel, second.channel} - {None}) > 1:
+        return False
+    return first is second or not (first.spans and second.spans) or bool(intersect(first.spans, second.spans))
