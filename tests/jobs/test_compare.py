@@ -70,6 +70,19 @@ def test_several_known_recordings_count_together():
     assert together.known.quality.speech_seconds == pytest.approx(sum(seconds))
 
 
+def test_a_known_recording_given_twice_counts_once(speech):
+    twice = idiophone.compare([KNOWN, (speech["known"], 16_000)], OTHER)
+    assert twice == idiophone.compare(KNOWN, OTHER)
+
+
+def test_slips_among_the_known_recordings_are_pointed_out(run, monkeypatch):
+    monkeypatch.setattr("idiophone.jobs.weighing.STRANGER_LOG10", 0)  # whatever the built-in model's scale
+    assert run("compare", KNOWN, QUESTIONED, OTHER)[2] == ""
+    err = run("compare", KNOWN, OTHER, KNOWN)[2]
+    assert "cori-2.opus: sounds unlike" in err
+    assert "known.wav: is also given as known" in err
+
+
 @pytest.mark.parametrize("rate", [8000, 16_000, 48_000])
 @pytest.mark.parametrize("hiss", [0, 0.002])
 def test_telephone_band_is_found_at_any_rate(speech, tmp_path, rate, hiss):

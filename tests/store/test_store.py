@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from idiophone import InputError, compare, load_model, train
 from idiophone.backend.decision import DecisionRule
 from idiophone.jobs.store import Store
 from idiophone.model.folder import save_model
-from idiophone.model.recipe import recipe_from
+from idiophone.model.recipe import Recipe, recipe_from
 from idiophone.store import folder as folder_module
 from idiophone.store import search
 from idiophone.store.speaker import file_name
@@ -46,12 +47,14 @@ def test_the_tutorial_runs_as_written(tmp_path):
 
 
 def test_adding_someone_else_to_a_speaker_is_pointed_out(folder, clips, capsys, monkeypatch):
-    monkeypatch.setattr("idiophone.jobs.store.STRANGER_LOG10", 0)  # whatever the built-in model's scale
+    monkeypatch.setattr("idiophone.jobs.weighing.STRANGER_LOG10", 0)  # whatever the built-in model's scale
     store = Store(folder)
     store.enroll("lj", clips["lj"][1], rate=RATE)
     assert "sounds unlike" not in capsys.readouterr().err
     store.enroll("lj", clips["john"][0], rate=RATE)
     assert "sounds unlike the earlier recordings of 'lj'" in capsys.readouterr().err
+    store.enroll("new", [clips["lj"][0], clips["john"][0]], rate=RATE)
+    assert "sounds unlike the earlier recordings of 'new'" in capsys.readouterr().err
 
 
 def test_verify_prints_what_compare_does(run, tmp_path):
@@ -138,18 +141,20 @@ def test_identify_ranks_as_verify_would_across_shards_and_bands(folder, clips, m
 
 
 def test_identify_tells_apart_speakers_who_both_reach_the_bound(tmp_path, bounded_model, clips):
-    store = Store(tmp_path, model=bounded_model(-0.2, 0.2))
-    store.enroll("another day", clips["cori"][0], rate=RATE)
-    store.enroll("same day", clips["cori"][1][: 6 * RATE], rate=RATE)
-    result = store.identify(clips["cori"][1][6 * RATE :], rate=RATE)
-    assert result.candidates[0].log10_lr == result.candidates[1].log10_lr
-    best, second = result.candidates
-    assert best.score > second.score
-    assert (result.speaker, result.also_matching, result.threshold_supported) == (
-        best.speaker,
-        (second.speaker,),
-        False,
-    )
+    store = Store(tmp_path, model=bounded_model(-30, -20))  # so low that a stranger reaches the upper one too
+    for voice in ("cori", "john"):
+        store.enroll(voice, clips[voice][0], rate=RATE)
+    for voice, other in (("cori", "john"), ("john", "cori")):
+        result = store.identify(clips[voice][1], rate=RATE)
+        assert [each.speaker for each in result.candidates] == [voice, other]
+        assert [each.log10_lr for each in result.candidates] == pytest.approx([-20, -20])
+        assert (result.speaker, result.threshold_supported) == (voice, False)
+
+
+def test_one_voice_under_two_names_is_pointed_out(folder, clips):
+    Store(folder).enroll("twin", clips["cori"][0], rate=RATE)
+    result = Store(folder).identify(clips["cori"][1], rate=RATE)
+    assert sorted([result.speaker, *result.also_matching]) == ["cori", "twin"]
 
 
 def test_a_loaded_store_notices_other_writers(folder, clips):
@@ -224,6 +229,29 @@ def test_a_store_keeps_its_own_model(tmp_path, bounded_model, run):
     assert Store(store).verify("c", known).log10_bounds == pytest.approx((-1, 1.25))
     with pytest.raises(InputError, match="another model than the built-in"):
         Store(store, model=load_model()).enroll("d", known)
+
+
+def test_a_store_outlasts_a_release_with_another_built_in_model_and_another_setting(tmp_path, clips, monkeypatch):
+    known, questioned, first = short(clips["lj"][0]), short(clips["lj"][1]), load_model()
+    Store(tmp_path).enroll("lj", known)
+    before, values = Store(tmp_path).verify("lj", questioned), Recipe.to_values
+    monkeypatch.setattr("idiophone.model.folder._built_in", lambda: replace(first, networks={}, bands={}))
+    monkeypatch.setattr(Recipe, "to_values", lambda recipe: values(recipe) | {"later": 1})
+    for store in (Store(tmp_path), Store(tmp_path, model=first)):
+        store.enroll("again", known)
+        assert store.verify("lj", questioned) == before
+
+
+def test_a_new_model_never_replaces_that_of_a_store(folder, run, corpus):
+    status, _, err = run("train", corpus, "-o", folder / "model-copy")
+    assert status == 2
+    assert "a store's own model" in err
+
+
+def test_a_forgotten_name_enrols_nobody(run, tmp_path):
+    status, _, err = run("enroll", EXAMPLES / "cori-1.opus", EXAMPLES / "cori-2.opus", "--store", tmp_path)
+    assert (status, list(tmp_path.iterdir())) == (2, [])
+    assert "name comes first" in err
 
 
 def test_a_model_with_the_papers_scoring_and_one_band_serves_too(corpus, tmp_path, clips, unbounded):

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from idiophone.cli.store_options import StorePath
+from idiophone.core.errors import InputError
 
 
 def enroll(name: str, /, *audio: str, store: StorePath, model: Path | None = None, replace: bool = False) -> None:
@@ -19,7 +20,11 @@ def enroll(name: str, /, *audio: str, store: StorePath, model: Path | None = Non
     replace
         Drop the speaker's earlier recordings.
     """
+    from idiophone.formats.corpus import AUDIO_SUFFIXES
+    from idiophone.formats.selection import exists
     from idiophone.jobs.store import Store
     from idiophone.report.decisions import speaker_line
 
+    if Path(name).suffix.lower() in AUDIO_SUFFIXES and exists(Path(name)) and name not in audio:
+        raise InputError(f"{name}: looks like a recording, and the speaker's name comes first: enroll NAME AUDIO...")
     print("Enrolled", speaker_line(Store(store, model=model).enroll(name, list(audio), replace=replace)))

@@ -13,6 +13,7 @@ from idiophone.core.progress import tell, track
 from idiophone.formats.text import quoted
 from idiophone.jobs.sources import Source, analyse_source, as_list, read_source
 from idiophone.jobs.verification import UPDATE_SECONDS, Stream, decide, log10_bounds
+from idiophone.jobs.weighing import unlike_the_first
 from idiophone.model.explanation import LN_10
 from idiophone.model.lineup import Lineup
 from idiophone.model.model import Model
@@ -25,7 +26,6 @@ from idiophone.store.speaker import Speaker, checked_name, open_speaker, speaker
 
 DEFAULT_RULE = DecisionRule()
 N_CANDIDATES = 5
-STRANGER_LOG10 = -2.0  # of a new recording against the earlier ones, before bounding
 N_SPARE_CANDIDATES = 5  # also scored exactly, since packing can swap close neighbours
 
 
@@ -65,8 +65,11 @@ class Store:
             merged = merge_voiceprints(voiceprints)
             speaker = Speaker(name, merged.quality, tuple(hashes))
             self._folder.put(name, speaker_to_bytes(speaker, speaker_parts(merged, model), model))
-        if earlier and (added := voiceprints[1:]):
-            _tell_of_strangers(model, earlier[1], added)
+        for each in unlike_the_first(model, voiceprints):
+            tell(
+                f"{each.name}: is enrolled, but sounds unlike the earlier recordings of {quoted(name)}. "
+                "If it is someone else, enrol the right recordings again with --replace"
+            )
         return speaker
 
     def verify(
@@ -137,17 +140,6 @@ class Store:
     def _unknown(self, name: str) -> InputError:
         hint = "capitals count, and `speakers` lists the names"
         return InputError(f"{self._folder.path}: nobody is enrolled as {quoted(name)}; {hint}")
-
-
-def _tell_of_strangers(model: Model, known: Voiceprint, added: Sequence[Voiceprint]) -> None:
-    """A slip of the name would let two people in as one. The caller's word stands, since a new channel can sound so."""
-    _, scores = Lineup(model, [known]).log_ratios(added, all_pairs(1, len(added)))
-    for voiceprint, score in zip(added, scores, strict=True):
-        if score < STRANGER_LOG10 * LN_10:
-            tell(
-                f"{voiceprint.name}: is enrolled, but sounds unlike the earlier recordings of {quoted(known.name)}. "
-                "If it is someone else, enrol the right recordings again with --replace"
-            )
 
 
 def _hashed_voiceprint(model: Model, source: Source, rate: float | None) -> tuple[str, Voiceprint]:

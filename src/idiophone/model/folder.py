@@ -32,6 +32,7 @@ from idiophone.systems.base import System
 
 FORMAT_VERSION = 1
 INDEX = "model.json"
+STORE_INDEX, STORE_MODEL = "store.json", "model-copy"  # how a store holds its own model
 BUILT_IN = Path(__file__).parent / "english"
 _FILE_NAME = r"^[a-z]+-([0-9a-f]{16})\.(onnx|safetensors)$"
 FileName = Annotated[str, msgspec.Meta(pattern=_FILE_NAME)]
@@ -127,18 +128,18 @@ def check_destination(folder: PathLike) -> None:
     folder = Path(folder)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file, and a model needs a folder")
+    if (whole := folder.resolve()).name == STORE_MODEL and (whole.parent / STORE_INDEX).exists():
+        raise InputError(f"{folder}: is a store's own model, and its speakers need it as it is; choose another folder")
     if (folder / INDEX).exists():
         _read_index(folder)
 
 
-def save_model(model: Model, folder: PathLike) -> None:
-    """Write a model, in place of any that the folder holds."""
-    folder = Path(folder)
-    check_destination(folder)
+def _files(model: Model) -> dict[str, bytes]:
+    """The content of a model's files by name, with the index last."""
+    files = {}
 
     def put(stem: str, content: bytes, suffix: str) -> str:
-        name = f"{stem}-{digest(content)[:16]}.{suffix}"
-        write_atomically(folder / name, content)
+        files[name := f"{stem}-{digest(content)[:16]}.{suffix}"] = content
         return name
 
     networks = {name: put("network", network.onnx, "onnx") for name, network in model.networks.items()}
@@ -146,16 +147,31 @@ def save_model(model: Model, folder: PathLike) -> None:
         band: put(band, arrays_to_bytes(_band_to_arrays(each)), "safetensors") for band, each in model.bands.items()
     }
     index = _Index(FORMAT_VERSION, model.recipe.to_values(), model.inventory, networks, bands, model.provenance)
-    write_atomically(folder / INDEX, msgspec.json.format(msgspec.json.encode(index), indent=1) + b"\n")
+    return files | {INDEX: msgspec.json.format(msgspec.json.encode(index), indent=1) + b"\n"}
+
+
+def saved_digest(model: Model) -> str:
+    """The digest that a copy of `model` would have. One changed in memory still carries the digest of its source."""
+    return digest(_files(model)[INDEX])
+
+
+def save_model(model: Model, folder: PathLike) -> None:
+    """Write a model, in place of any that the folder holds."""
+    folder = Path(folder)
+    check_destination(folder)
+    files = _files(model)
+    for name, content in files.items():
+        write_atomically(folder / name, content)
     for path in folder.iterdir():
-        if re.match(_FILE_NAME, path.name) and path.name not in (*networks.values(), *bands.values()):
+        if re.match(_FILE_NAME, path.name) and path.name not in files:
             with suppress(OSError):
                 path.unlink()
 
 
 def _read_index(folder: Path) -> tuple[_Index, str]:
     if not (folder / INDEX).is_file():
-        raise InputError(f"{folder}: not a model: it has no {INDEX}")
+        cause = f"it has no {INDEX}" if folder.is_dir() else f"name a folder that holds {INDEX}"
+        raise InputError(f"{folder}: not a model: {cause}")
     content = read_bytes(folder / INDEX)
     try:
         values = msgspec.json.decode(content, type=dict)

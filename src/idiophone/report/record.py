@@ -20,8 +20,8 @@ from idiophone.core.files import PathLike
 from idiophone.core.parallel import thread_map
 from idiophone.core.progress import track
 from idiophone.core.settings import Settings
+from idiophone.model.folder import saved_digest
 from idiophone.model.model import Model
-from idiophone.store.folder import saved_digest
 
 FORMAT_VERSION = 1
 PACKAGES = ("av", "numba", "numpy", "onnxruntime", "scipy")  # those that can move a result

@@ -5,7 +5,6 @@ Writers take turns under a lock that the system releases if its holder dies.
 """
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -16,12 +15,12 @@ import msgspec
 from idiophone.core.errors import InputError
 from idiophone.core.files import PathLike, atomic_path, when_not_busy
 from idiophone.formats.text import read_bytes
-from idiophone.model.folder import load_model, save_model
+from idiophone.model.folder import STORE_INDEX, STORE_MODEL, load_model, save_model, saved_digest
 from idiophone.model.model import Model
 from idiophone.store.speaker import SUFFIX, file_name
 
 FORMAT_VERSION = 1
-INDEX, LOCK, MODEL, SPEAKERS = "store.json", "store.lock", "model-copy", "speaker-files"
+INDEX, LOCK, MODEL, SPEAKERS = STORE_INDEX, "store.lock", STORE_MODEL, "speaker-files"
 UNFINISHED = ".*.partial*"  # what a killed `atomic_path` leaves
 OWNER_FOLDER, OWNER_FILE = 0o700, 0o600
 MOST_SPEAKERS = 100_000
@@ -55,7 +54,8 @@ class StoreFolder:
         return self._model
 
     def _refuse_other_model(self, given: Model, own: Model) -> None:
-        if given is not own and saved_digest(given) != own.digest:
+        # Both as this release would save them: the one that made the store may have written other bytes.
+        if given is not own and saved_digest(given) != saved_digest(own):
             raise InputError(
                 f"{self.path}: was made with another model than {given.name}, and their statistics do not mix: "
                 "use the store's own, or enrol into a new store"
@@ -70,7 +70,10 @@ class StoreFolder:
         except (msgspec.DecodeError, UnicodeError) as error:
             raise InputError(f"{self.path / INDEX}: not a store's index: {error}") from error
         if (version := index.get("format_version")) != FORMAT_VERSION:
-            raise InputError(f"{self.path}: has store format {version!r}, and this release reads {FORMAT_VERSION}")
+            raise InputError(
+                f"{self.path}: has store format {version!r}, and this release reads format {FORMAT_VERSION}: "
+                "upgrade idiophone"
+            )
         return index.get("model")
 
     def model_to_enrol_with(self) -> Model:
@@ -170,13 +173,6 @@ class StoreFolder:
             yield
         except OSError as error:
             raise InputError(f"{self.path}: cannot be {action}: {error.strerror or error}") from error
-
-
-def saved_digest(model: Model) -> str:
-    """The digest that a copy of `model` would have. One changed in memory still carries the digest of its source."""
-    with tempfile.TemporaryDirectory() as scratch:
-        save_model(model, scratch)
-        return load_model(scratch).digest
 
 
 def _delete_unfinished(folder: Path) -> None:
