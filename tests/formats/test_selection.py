@@ -117,3 +117,10 @@ def test_turns_are_the_seconds_that_one_speaker_has_alone(tmp_path_factory, turn
 def test_a_speaker_cannot_be_selected_without_their_turns(suffix):
     with pytest.raises(InputError, match="add turns=FILE"):
         parse_recording(f"talk.wav{suffix}")
+
+
+@pytest.mark.parametrize("choice", ["speaker=S", "tier=who,speaker=S"])
+def test_turns_come_from_the_labels_that_name_speakers(tmp_path, choice):
+    tiers = {"phones": [(0, 1, "S"), (5, 6, "S")], "who": [(0, 5, "S"), (5, 7, "P"), (7, 9, "S")]}
+    write_textgrid(tmp_path / "a.TextGrid", tiers, 9)
+    assert parse_recording(f"talk.wav#turns={tmp_path}/a.TextGrid,{choice}").spans == ((0, 5), (7, 9))

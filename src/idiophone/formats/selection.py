@@ -61,7 +61,7 @@ def recording_from_fields(fields: Mapping[str, str], folder: Path) -> Recording:
     given = {key: value for key, value in given.items() if value.lower() not in _NO_VALUE}
     spans = _parse_spans(given)
     if "turns" in given:
-        turns = read_turns(resolve_path(given["turns"], folder), tier or speaker, (path.stem, identifier, path.name))
+        turns = read_turns(resolve_path(given["turns"], folder), speaker, tier, (path.stem, identifier, path.name))
         spans = _within(turns, spans)
     return Recording(
         id=identifier,

@@ -23,6 +23,7 @@ from idiophone.formats.textgrid import Tier, is_textgrid, parse_textgrid, split_
 from idiophone.formats.tokens import entry_name
 
 MIN_TURN_SECONDS = 0.01
+MOST_NAMES = 12  # a tier with more labels is taken for a transcript, in which a speaker may say their own name
 _NOT_SPEAKERS = re.compile(
     r"\b(note|comment|topic|task|section|translation|gloss|transcript|transcription|text|utterance|sentence|phrase"
     r"|syllable|orthography|tone)s?\b",
@@ -32,11 +33,17 @@ _NOT_SPEAKERS = re.compile(
 Turns = dict[str, list[Span]]  # by speaker
 
 
-def read_turns(path: Path, speaker: str | None, names: Iterable[str] = ()) -> tuple[Span, ...]:
-    """When `speaker` talks and nobody else does. `names` are what an RTTM file of many recordings may call this one."""
+def read_turns(path: Path, speaker: str | None, tier: str | None = None, names: Iterable[str] = ()) -> tuple[Span, ...]:
+    """When `speaker` talks and nobody else does. `names` are what an RTTM file of many recordings may call this one.
+
+    `tier` is the one whose labels name the speakers, or else what the file calls this speaker.
+    """
     content = _read_file(path)
     with located(path):
-        turns = _turns_in_tiers(content, speaker) if isinstance(content, list) else content[entry_name(content, names)]
+        if not isinstance(content, list):
+            turns, speaker = content[entry_name(content, names)], tier or speaker
+        elif not (turns := _turns_in_named_tier(content, tier, speaker)):
+            turns = _turns_in_tiers(content, speaker := tier or speaker)
         if not turns:
             raise InputError("marks no turns")
         if speaker is None and len(turns) > 1:
@@ -79,24 +86,38 @@ def _matching(names: Iterable[str], wanted: str) -> str | None:
     return wanted if wanted in alike else alike[0] if len(alike) == 1 else None
 
 
+def _by_label(tier: Tier) -> Turns:
+    turns: Turns = defaultdict(list)
+    for start, end, label in tier.intervals:
+        if end < start:
+            raise InputError(f"the interval from {start:g} to {end:g} s in tier {quoted(tier.name)} is reversed")
+        if not is_silence(label):
+            turns[label.strip()].append((start, end))
+    return turns
+
+
+def _turns_in_named_tier(tiers: list[Tier], name: str | None, speaker: str | None) -> Turns:
+    """By that tier's labels if they are a few names, this speaker's among them. Otherwise none."""
+    if not name or not speaker or folded(name) == folded(speaker):
+        return {}
+    found = (_by_label(tier) for tier in tiers if folded(tier.name) == folded(name))
+    return next((turns for turns in found if len(turns) <= MOST_NAMES and _matching(turns, speaker)), {})
+
+
 def _turns_in_tiers(tiers: list[Tier], speaker: str | None) -> Turns:
     """A tier for each speaker or, if no tier has the speaker's name, one tier whose labels name the speakers."""
     by_tier: Turns = defaultdict(list)
     by_label: list[Turns] = []
     for tier in tiers:
-        owner, kind = split_tier_name(tier.name)
+        (owner, kind), labelled = split_tier_name(tier.name), _by_label(tier)
         if speaker and folded(speaker) == folded(tier.name):
             speaker = owner or tier.name
             owner = speaker
-        by_label.append(defaultdict(list))
-        for start, end, label in tier.intervals:
-            if end < start:
-                raise InputError(f"the interval from {start:g} to {end:g} s in tier {quoted(tier.name)} is reversed")
-            if not is_silence(label):
-                by_label[-1][label.strip()].append((start, end))
+        if not kind or len(tiers) == 1:  # the phone S and the word "will" are no speakers
+            by_label.append(labelled)
         # A bare "words" or "phones" tier covers everybody, so it is nobody's rival.
         if owner == speaker or len(tiers) == 1 or ((owner or not kind) and not _NOT_SPEAKERS.search(owner)):
-            by_tier[owner] += [span for spans in by_label[-1].values() for span in spans]
+            by_tier[owner] += [span for spans in labelled.values() for span in spans]
     if speaker and _matching(by_tier, speaker) is None:
         return next((turns for turns in by_label if _matching(turns, speaker)), by_tier)
     return by_tier
