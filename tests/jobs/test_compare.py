@@ -70,6 +70,15 @@ def test_several_known_recordings_count_together():
     assert together.known.quality.speech_seconds == pytest.approx(sum(seconds))
 
 
+def test_known_recordings_may_come_from_a_glob():
+    assert idiophone.compare(EXAMPLES.glob("cori-1.*"), OTHER) == idiophone.compare(EXAMPLES / "cori-1.opus", OTHER)
+
+
+def test_a_rate_before_its_array_is_refused_with_the_right_order(speech):
+    with pytest.raises(idiophone.InputError, match=r"\(array, rate\) pair"):
+        idiophone.compare(KNOWN, (16_000, speech["known"]))
+
+
 def test_a_known_recording_given_twice_counts_once(speech):
     twice = idiophone.compare([KNOWN, (speech["known"], 16_000)], OTHER)
     assert twice == idiophone.compare(KNOWN, OTHER)

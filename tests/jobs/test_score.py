@@ -100,6 +100,12 @@ def test_each_system_scores_alone_and_training_speakers_are_named(corpus, small_
     assert json.loads(run("evaluate", scores, key, "--json")[1])["eer"] < 0.4  # six speakers teach little
 
 
+def test_a_list_of_files_is_no_corpus(tmp_path):
+    (trials := tmp_path / "trials.txt").write_text("known known")
+    with pytest.raises(idiophone.InputError, match="not a list of files"):
+        idiophone.score([EXAMPLES / "known.wav"], trials)
+
+
 def test_an_unknown_system_is_refused_with_the_choices(manifest):
     with pytest.raises(idiophone.InputError, match=r"no system called 'gnm'.*gmm"):
         scored(manifest, ["lj-1 lj-2"], system="gnm")

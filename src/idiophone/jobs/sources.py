@@ -1,7 +1,7 @@
 """The ways in which a caller may hand over a recording."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -21,9 +21,9 @@ def _is_array_and_rate(source: object) -> bool:
     return isinstance(source, tuple) and len(source) == 2 and isinstance(source[1], int | float | np.number)
 
 
-def as_list(sources: Source | Sequence[Source]) -> list[Source]:
+def as_list(sources: Source | Iterable[Source]) -> list[Source]:
     """One source or several, as a list that is never empty."""
-    several = isinstance(sources, list | tuple) and not _is_array_and_rate(sources)
+    several = isinstance(sources, list | tuple | Iterator) and not _is_array_and_rate(sources)
     if not (found := list(sources) if several else [sources]):  # type: ignore[arg-type]
         raise InputError("no recording was given")
     return found  # type: ignore[return-value]
@@ -40,7 +40,7 @@ def read_source(source: Source, rate: float | None = None, name: str = "the arra
             raise InputError(f"{name}: needs its sample rate, as in rate=16000")
         return audio_from_array(source, rate, name=name), None
     if not isinstance(source, str | os.PathLike | Recording):
-        raise InputError(f"{name}: must be a path or a NumPy array, not {type(source).__name__}")
+        raise InputError(f"{name}: must be a path, a NumPy array or an (array, rate) pair, not {type(source).__name__}")
     recording = parse_recording(source)
     return read_audio(recording), recording
 

@@ -94,12 +94,15 @@ def recipe_from(values: Any, where: str = "recipe", systems: Sequence[str] = ())
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from error
+        hint = "; write paths with forward slashes" if "\\" in text else ""
+        raise InputError(f"{path}: not valid TOML: {error}{hint}") from error
 
 
 def read_recipe(path: PathLike | None = None, systems: Sequence[str] = ()) -> Recipe:
     """The recipe in a file, or the default one."""
+    systems = [systems] if isinstance(systems, str) else systems
     return recipe_from({} if path is None else read_toml(path), str(path), systems)
