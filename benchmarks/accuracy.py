@@ -2,13 +2,14 @@
 
     python benchmarks/accuracy.py ../shared/speech WORK [--network CAM++.onnx [--fused MODEL]] [--no-resemblyzer]
 
-The peers' embeddings are kept in WORK under the hash of their input, so a second run costs only idiophone's time.
-`--fused` is a model that `idiophone calibrate --network` made with the same network.
+The peers' embeddings are kept in WORK under the hash of their samples, so a second run costs only idiophone's time.
+Delete them if a peer's front end changes. `--fused` is a model that `idiophone calibrate --network` made with the same
+network, and the two share their embeddings.
 """
 
 import argparse
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import numpy as np
 from conditions import TrialList, trial_lists
 
 import idiophone
+from idiophone.core.arrays import Arrays
 from idiophone.core.cache import Cache, digest
 from idiophone.core.network import Network
 from idiophone.core.parallel import thread_map
@@ -26,18 +28,37 @@ from idiophone.formats.trials import Trials
 from idiophone.jobs.pretrained import with_pretrained
 from idiophone.measures.intervals import intervals
 from idiophone.model.model import Model
-from idiophone.systems.base import ALL_FRAMES
-from idiophone.systems.kinds.network import KIND, NETWORK
+from idiophone.systems.base import System
+from idiophone.systems.kinds.network import KIND, NETWORK, Pretrained
 from idiophone.units.view import View
 
 
-class Remembered(Network):
-    def __init__(self, network: Network, folder: Path) -> None:
-        super().__init__(network.onnx, network.name)
-        self.cache = Cache(folder / digest(network.onnx)[:16])
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Remembered(Pretrained):
+    """Keyed on what the features are made from, since their own last bits depend on which BLAS kernel runs."""
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        return self.cache.get(digest(values.tobytes()), lambda: {"output": Network.__call__(self, values)})["output"]
+    cache: Cache
+
+    def represent(self, view: View) -> Arrays:
+        heard = view.analysis.samples.tobytes(), view.speech_frames.tobytes(), view.band, self.settings.toolkit
+        return self.cache.get(digest(*heard), lambda: Pretrained.represent(self, view))
+
+
+def folder_of(network: Network, work: Path) -> Path:
+    return work / f"network-{digest(network.onnx)[:16]}"
+
+
+def remembered(system: System, work: Path) -> Remembered:
+    cache = Cache(folder_of(system.networks[NETWORK], work) / "speech")
+    return Remembered(system.settings, system.columns, system.parameters, system.networks, cache=cache)
+
+
+def load_fused(path: Path, work: Path) -> Model:
+    model, bands = idiophone.load_model(path), {}
+    for band, own in model.bands.items():
+        network = replace(own.systems[KIND], system=remembered(own.systems[KIND].system, work))
+        bands[band] = replace(own, systems={**own.systems, KIND: network})
+    return replace(model, bands=bands)
 
 
 def ratios(model: Model, recordings: Sequence[Recording], trials: Trials) -> np.ndarray:
@@ -48,14 +69,14 @@ def ratios(model: Model, recordings: Sequence[Recording], trials: Trials) -> np.
 
 
 def cosines(embed: Callable[[Audio], np.ndarray], recordings: Sequence[Recording], trials: Trials, cache: Cache):
-    def of_file(pieces: list[Recording]) -> dict[str, np.ndarray]:
-        def compute() -> dict[str, np.ndarray]:
-            return {each.id: embed(audio) for each, audio in zip(pieces, read_audios(pieces), strict=True)}
+    def of_audio(audio: Audio) -> np.ndarray:
+        return cache.get(digest(audio.samples.tobytes()), lambda: {"embedding": embed(audio)})["embedding"]
 
-        return cache.get(digest(pieces, pieces[0].path.read_bytes()), compute)
+    def of_file(pieces: list[Recording]) -> dict[str, np.ndarray]:
+        return {each.id: of_audio(audio) for each, audio in zip(pieces, read_audios(pieces), strict=True)}
 
     files = [list(pieces) for _, pieces in groupby(sorted(recordings, key=lambda r: r.path), lambda r: r.path)]
-    found = {k: v for part in track(thread_map(of_file, files), cache.folder.name, len(files)) for k, v in part.items()}
+    found = {k: v for part in track(thread_map(of_file, files), "Embedding", len(files)) for k, v in part.items()}
     known, questioned = (
         np.array([found[name] / max(np.linalg.norm(found[name]), 1e-20) for name in ids])
         for ids in (trials.enrolment_ids, trials.test_ids)
@@ -72,13 +93,13 @@ def resemblyzer() -> Callable[[Audio], np.ndarray]:
     return lambda audio: np.nan_to_num(encoder.embed_utterance(preprocess_wav(audio.samples)))
 
 
-def pretrained(path: Path, work: Path) -> Callable[[Audio], np.ndarray]:
+def pretrained(path: Path, work: Path) -> tuple[Callable[[Audio], np.ndarray], Cache]:
     """The network's own embedding, on the speech that our recogniser finds, in the recording's own band."""
     model = idiophone.load_model()
     recipe, network = with_pretrained(model.recipe, path, None)
     choice, model = recipe.systems[KIND], replace(model, recipe=recipe)
-    system = choice.system_class(choice.settings, ALL_FRAMES, {}, {NETWORK: Remembered(network, work / "outputs")})
-    width = system.networks[NETWORK].session.get_outputs()[0].shape[-1]
+    system = remembered(Pretrained.train(choice.settings, [], {NETWORK: network}), work)
+    width = network.session.get_outputs()[0].shape[-1]
 
     def embed(audio: Audio) -> np.ndarray:
         try:
@@ -87,7 +108,7 @@ def pretrained(path: Path, work: Path) -> Callable[[Audio], np.ndarray]:
             return np.zeros(width, np.float32)
         return system.represent(View(analysis, analysis.quality.band))["sums"]
 
-    return embed
+    return embed, Cache(folder_of(network, work) / "recordings")
 
 
 def print_tables(lists: dict[str, TrialList], scores: dict[str, np.ndarray], calibrated: Sequence[str]) -> None:
@@ -118,14 +139,13 @@ def main() -> None:
     recordings, trials = all_trials(lists)
     models = {"idiophone": idiophone.load_model(options.model)}
     if options.fused:
-        models["fused"] = fused = idiophone.load_model(options.fused)
-        fused.networks[NETWORK] = Remembered(fused.networks[NETWORK], options.work / "outputs")
+        models["fused"] = load_fused(options.fused, options.work)
     scores = {name: ratios(model, recordings, trials) for name, model in models.items()}
     if not options.no_resemblyzer:
         scores["Resemblyzer"] = cosines(resemblyzer(), recordings, trials, Cache(options.work / "Resemblyzer"))
     if options.network:
-        cache = Cache(options.work / options.network.stem)
-        scores[options.network.stem] = cosines(pretrained(options.network, options.work), recordings, trials, cache)
+        embed, cache = pretrained(options.network, options.work)
+        scores[options.network.stem] = cosines(embed, recordings, trials, cache)
     print(f"{len(recordings)} recordings, {len(trials)} trials\n")
     print_tables(lists, scores, list(models))
 
