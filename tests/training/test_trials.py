@@ -11,7 +11,7 @@ PLAIN = (Treatment(),)
 
 def trials_of(n_copies, treatments=PLAIN):
     examples = [Example(session, each, ("wide",), None) for session in SESSIONS for each in treatments * n_copies]
-    return examples, make_trials(examples, np.ones((len(examples),) * 2, bool), np.random.default_rng(0))
+    return examples, make_trials(examples, "wide", np.ones((len(examples),) * 2, bool), np.random.default_rng(0))
 
 
 def test_targets_cross_sessions_and_nontargets_share_a_sex():

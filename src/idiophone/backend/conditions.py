@@ -24,6 +24,11 @@ WORDING = ("amount x wording", "novelty x wording", "wording")  # the last runs 
 NAMES = QUALITY + LIKENESS + NOVELTY + WORDING
 
 
+def column(found: np.ndarray, name: str) -> np.ndarray:
+    """(n_trials,) one of some trials' (n_trials, len(NAMES)) conditions."""
+    return found[:, NAMES.index(name)]
+
+
 class Described(Protocol):
     @property
     def quality(self) -> Quality: ...

@@ -4,13 +4,15 @@
 
 Here q is the trial's `conditions`, the bias is linear in q, and so is the log of each gain. Given q the ratio is a
 sum, so the parts that users see add up to it exactly. A `faded` system's gain also falls to 0 as the two sides come to
-share their wording, which is the last condition.
+share their wording.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+
+from idiophone.backend.conditions import column
 
 Scores = Mapping[str, np.ndarray]  # for each system, (n_trials, n_columns)
 CONDITION_RIDGE = 1e-4
@@ -28,8 +30,9 @@ class Fusion:
     def parts(self, scores: Scores, conditions: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """What each of `scores` adds to the natural-log ratio, and the (n_trials,) bias."""
         terms = scaled(conditions, self.condition_range) @ self.coefficients.T
-        fades = 1 - np.outer(conditions[:, -1], [name in self.faded for name in self.weights])
-        gains = (np.exp(terms[:, :-1]) * fades)[:, :, None]
+        gains = np.exp(terms[:, :-1, None])
+        if self.faded:
+            gains[:, [name in self.faded for name in self.weights]] *= 1 - column(conditions, "wording")[:, None, None]
         parts = {name: gains[:, i] * scores[name] * weights for i, (name, weights) in enumerate(self.weights.items())}
         return parts, terms[:, -1]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from idiophone.backend.conditions import NAMES, Sides, conditions
+from idiophone.backend.conditions import Sides, column, conditions
 from idiophone.backend.fusion import Fusion, Scores
 from idiophone.backend.hedging import fit_hedged_fusion
 from idiophone.backend.normalisation import NormalisedSystem
@@ -18,14 +18,17 @@ from idiophone.model.model import FUSED, batches
 from idiophone.model.voiceprint import Voiceprint
 from idiophone.systems.base import Pairs
 from idiophone.training.excerpts import Session, Treatment
+from idiophone.training.lookalikes import Family
 
 MOST_KNOWN = 2000
 MOST_TRIALS_OF_A_KIND = 80_000
-# Of the trials: ordinary ones, then those whose sides share a set-up, a shifted voice, and a vocabulary.
-FAMILY_SHARES = np.array([0.6, 0.16, 0.12, 0.12])
+FAMILY_WEIGHTS: dict[Band, dict[Family, float]] = {
+    "wide": {Family.ORDINARY: 0.6, Family.SETUP: 0.16, Family.VOICE: 0.12, Family.WORDS: 0.12},
+    # Two calls share a codec more often than not.
+    "narrow": {Family.ORDINARY: 0.6, Family.SETUP: 0.48, Family.VOICE: 0.12, Family.WORDS: 0.12},
+}
 MATCHED_IMPORTANCE = 4.0  # or trials whose sides share a kind of channel would be a small minority
 AS_RECORDED_IMPORTANCE = 3.0  # these are the only trials with nothing simulated in them
-SHARED_LINE_IMPORTANCE = 3.0  # two calls share a codec more often than not
 PROBE_BATCH = 64
 N_BOUND_DRAWS = 25
 
@@ -57,7 +60,7 @@ def _codes(labels: Sequence[object]) -> np.ndarray:
     return np.unique([str(label) for label in labels], return_inverse=True)[1]
 
 
-def make_trials(examples: Sequence[Example], allowed: np.ndarray, rng: np.random.Generator) -> TrialSet:
+def make_trials(examples: Sequence[Example], band: Band, allowed: np.ndarray, rng: np.random.Generator) -> TrialSet:
     """Trials among the (n_examples, n_examples) `allowed` pairs of a known and a questioned example.
 
     A same-speaker pair always crosses sessions, and a different-speaker pair never crosses sexes. Both sides have
@@ -66,35 +69,34 @@ def make_trials(examples: Sequence[Example], allowed: np.ndarray, rng: np.random
     speakers, sessions = _codes([e.session.speaker for e in examples]), _codes([e.session.key for e in examples])
     treatments = [each.treatment for each in examples]
     groups = _codes([(each.speed, each.vocabulary) for each in treatments])
-    families = _families(treatments)
+    families, weights = _families(treatments), FAMILY_WEIGHTS[band]
     female, male = (np.array([each.session.sex == sex for each in examples]) for sex in "fm")
     usable = allowed & (sessions[:, None] != sessions) & (groups[:, None] == groups)
     usable &= ~(female[:, None] & male) & ~(male[:, None] & female)
     usable[rng.permutation(len(examples))[MOST_KNOWN:]] = False
     same = speakers[:, None] == speakers
     drawn = [
-        rng.permutation(np.flatnonzero(usable & kind & (families == family)))[: int(share * MOST_TRIALS_OF_A_KIND)]
+        rng.permutation(np.flatnonzero(usable & kind & (families == family)))[: int(weight * MOST_TRIALS_OF_A_KIND)]
         for kind in (same, ~same)
-        for family, share in enumerate(FAMILY_SHARES)
+        for family, weight in weights.items()
     ]
     known, questioned = np.divmod(np.sort(np.concatenate(drawn)), len(examples))
     targets, importance = same[known, questioned], _channel_importance(treatments, (known, questioned))
     # A speaker with many sessions has far more pairs of them, but is still one speaker.
     importance[targets] /= np.sqrt(np.bincount(speakers[known[targets]])[speakers[known[targets]]])
     # A family must be as common among both kinds of trial, or it would itself seem to be evidence.
-    cells = 2 * families[known, questioned] + targets
-    importance *= FAMILY_SHARES[cells // 2] / np.bincount(cells, importance)[cells]
-    calls = np.array([each.channel == "telephone" for each in treatments])
-    importance[(cells // 2 == 1) & calls[known]] *= SHARED_LINE_IMPORTANCE
+    own = families[known, questioned]
+    cells = 2 * own + targets
+    importance *= np.array([weights[each] for each in Family])[own] / np.bincount(cells, importance)[cells]
     first, second = np.sort([sessions[known], sessions[questioned]], axis=0)
-    return TrialSet((known, questioned), targets, importance, first * len(examples) + second, cells // 2 == 0)
+    return TrialSet((known, questioned), targets, importance, first * len(examples) + second, own == Family.ORDINARY)
 
 
 def _families(treatments: Sequence[Treatment]) -> np.ndarray:
-    """(n_examples, n_examples) each pair's place in FAMILY_SHARES."""
-    own = np.array([2 if each.speed != 1 else 3 if each.vocabulary else 0 for each in treatments], np.int8)
+    """(n_examples, n_examples) the family of each pair that has one speed and one vocabulary."""
     setups = _codes([(each.channel, each.setup) for each in treatments])
-    return own + ((setups[:, None] == setups) & np.array([each.setup is not None for each in treatments]))
+    shared = (setups[:, None] == setups) & np.array([each.setup is not None for each in treatments])
+    return np.where(shared, np.int8(Family.SETUP), np.array([each.family for each in treatments], np.int8))
 
 
 def _channel_importance(treatments: Sequence[Treatment], pairs: Pairs) -> np.ndarray:
@@ -142,7 +144,7 @@ def fit_fusions(
     sides = Sides(voiceprints)
     found = conditions(sides, sides, trials.pairs)
     # A pair of sessions counts once towards the bounds, and a short trial, which never nears them, would waste it.
-    amounts = found[:, NAMES.index("amount")]
+    amounts = column(found, "amount")
     least = min(np.median(amounts[trials.ordinary & kind]) for kind in (trials.targets, ~trials.targets))
     longer = trials.ordinary & (amounts >= least)
 

@@ -17,7 +17,7 @@ from idiophone.formats.audio import read_audios
 from idiophone.formats.text import some
 from idiophone.model.model import Model
 from idiophone.phones.analysis import Analysis, TooLittleSpeech, analyse
-from idiophone.training.lookalikes import VOCABULARY_SIZES, setup_of, speeds_of, vocabulary_runs
+from idiophone.training.lookalikes import VOCABULARY_SIZES, Family, setup_of, speeds_of, vocabulary_runs
 from idiophone.units.view import labelled
 
 MOST_SESSION_SECONDS = 600.0  # later recordings of a longer session are not read
@@ -65,8 +65,9 @@ class Treatment:
     vocabulary: int | None = None  # the size of the one that it was spliced from
 
     @property
-    def makes_lookalikes(self) -> bool:
-        return self.speed != 1 or self.vocabulary is not None
+    def family(self) -> Family:
+        """Of a trial with an excerpt of the same speed and vocabulary, and from another channel."""
+        return Family.VOICE if self.speed != 1 else Family.WORDS if self.vocabulary else Family.ORDINARY
 
     def channel_rng(self, own: np.random.Generator) -> np.random.Generator:
         """What its channel is drawn from."""
@@ -100,10 +101,13 @@ class Sound:
         alignment = self.alignment and self.alignment.cut(start, end)
         return replace(self, audio=replace(self.audio, samples=samples), alignment=alignment)
 
+    def pieces(self, edges: Sequence[float], rng: np.random.Generator) -> list["Sound"]:
+        """A stretch of a length between each two `edges`, in seconds, where that is shorter than the whole."""
+        seconds = np.exp(rng.uniform(np.log(edges[:-1]), np.log(edges[1:])))
+        return [self.cut(each, rng) for each in seconds if each < self.audio.seconds]
+
     def with_pieces(self, rng: np.random.Generator) -> list["Sound"]:
-        """Itself, then stretches of it from short to long."""
-        seconds = np.exp(rng.uniform(np.log(PIECE_SECONDS[:-1]), np.log(PIECE_SECONDS[1:])))
-        return [self, *(self.cut(each, rng) for each in seconds if each < self.audio.seconds)]
+        return [self, *self.pieces(PIECE_SECONDS, rng)]
 
     def spliced(self, alignment: Alignment, runs: np.ndarray) -> "Sound":
         """The (n_runs, n) runs of tokens of its `alignment`, end to end."""
@@ -114,10 +118,13 @@ class Sound:
         ]
         fades = (np.minimum(np.arange(len(part)), np.arange(len(part))[::-1]) / FADE_SAMPLES for part in parts)
         samples = np.concatenate([part * np.minimum(fade, 1) for part, fade in zip(parts, fades, strict=True)])
+        audio = replace(self.audio, samples=samples.astype(np.float32))
+        if self.alignment is None:
+            return replace(self, audio=audio)
         new_ends = np.cumsum(ends - starts)
         bounds = np.concatenate(alignment.bounds[runs] + (new_ends - ends)[:, None, None]).astype(np.int32)
-        own = self.alignment and Alignment(alignment.inventory, alignment.phones[runs.ravel()], bounds, new_ends[-1])
-        return replace(self, audio=replace(self.audio, samples=samples.astype(np.float32)), alignment=own)
+        own = Alignment(alignment.inventory, alignment.phones[runs.ravel()], bounds, new_ends[-1])
+        return replace(self, audio=audio, alignment=own)
 
     def at_speed(self, speed: float) -> "Sound":
         """Another voice, which only the recogniser can align."""

@@ -1,5 +1,7 @@
 """Speech that a whole group of speakers shares something of: a channel, a few words, or a shifted voice."""
 
+from enum import IntEnum
+
 import numpy as np
 
 from idiophone.core.alignment import Alignment
@@ -10,6 +12,15 @@ SPEEDS = (0.78, 0.86, 1.17, 1.3)  # each makes a population that the systems nev
 VOCABULARY_SIZES = (3, 5, 9)  # in runs of phones
 RUN_PHONES = 2  # few longer runs are common to every session
 MOST_REPEATS = 10  # of a run
+
+
+class Family(IntEnum):
+    """What the two sides of a trial share, whoever is speaking."""
+
+    ORDINARY = 0  # nothing
+    SETUP = 1  # a room, a noise, a microphone or a line
+    VOICE = 2  # a speed
+    WORDS = 3  # a vocabulary
 
 
 def _lot(text: str) -> int:

@@ -90,5 +90,5 @@ def population_trials(excerpts: Sequence[Excerpt], band: Band, is_only_band: boo
         empty = np.empty(0, int)
         nothing = TrialSet((empty, empty), empty.astype(bool), empty, empty, empty.astype(bool))
         return PopulationTrials(band, voiceprints, owners, nothing, empty, {})
-    trials, sides = make_trials(examples, allowed, rng), Sides(voiceprints)
+    trials, sides = make_trials(examples, band, allowed, rng), Sides(voiceprints)
     return PopulationTrials(band, voiceprints, owners, trials, conditions(sides, sides, trials.pairs), {})

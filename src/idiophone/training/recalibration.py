@@ -7,6 +7,7 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
+from idiophone.backend.conditions import column
 from idiophone.backend.fusion import Fusion
 from idiophone.backend.hedging import fit_hedged_fusion
 from idiophone.backend.normalisation import NormalisedSystem, with_cohort
@@ -104,7 +105,7 @@ class BandFitter:
         final = self._fitting_trials(self.case_trials if plan.has_case else self.all_trials, left_out)
         varied = self._fitting_trials(self.all_trials, left_out) if plan.refits_fusion and plan.has_case else final
         # Where the user's own trials share a text, such as a pass-phrase, they show what that does.
-        fading = frozenset() if np.median(varied.conditions[:, -1]) > SHARED_TEXT else faded(systems)
+        fading = frozenset() if np.median(column(varied.conditions, "wording")) > SHARED_TEXT else faded(systems)
 
         def fit(name: str) -> Fusion:
             names = list(systems) if name == FUSED else [name]

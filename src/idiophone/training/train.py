@@ -25,6 +25,7 @@ from idiophone.model.model import BandModel, Model, Provenance
 from idiophone.training.calibration import Example, faded, fit_fusions, make_trials, score_trials
 from idiophone.training.examples import Systems, Workshop
 from idiophone.training.excerpts import EXCERPT_SECONDS, Session
+from idiophone.training.lookalikes import Family
 from idiophone.training.splits import balanced_by_sex, calibration_speakers, heard_speakers, in_pairs, in_turn
 
 MOST_CALIBRATION_SESSIONS = 4  # of a speaker
@@ -116,7 +117,7 @@ def _with_novelty_curves(
     """Learn from the ordinary examples how far an unheard voice lies, and measure them all against that."""
     fitted, measured = dict(usual), []
     for band in usual:
-        if own := [e.voiceprint for e in examples if e.bands[0] == band and not e.treatment.makes_lookalikes]:
+        if own := [e.voiceprint for e in examples if e.bands[0] == band and e.treatment.family == Family.ORDINARY]:
             seconds = [each.quality.speech_seconds for each in own]
             fitted[band] = with_curve(usual[band], [each.circumstances for each in own], seconds)
     for example in examples:
@@ -134,7 +135,7 @@ def _calibrate(
     own_band = np.array([each.voiceprint.quality.band == band for each in usable], bool)
     if not own_band.any():
         return {}
-    trials = make_trials(usable, own_band[:, None] | own_band, rng)
+    trials = make_trials(usable, band, own_band[:, None] | own_band, rng)
     if np.bincount(trials.targets[trials.ordinary], minlength=2).min() < FEWEST_TRIALS:
         return {}
     voiceprints = [each.voiceprint for each in usable]
