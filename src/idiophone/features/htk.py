@@ -49,6 +49,14 @@ class Filterbank:
         knees = np.array(self.warp[1:]) * 2 / (1 + scale)
         return np.interp(corners, [self.low_hz, *knees, self.high_hz], [self.low_hz, *knees * scale, self.high_hz])
 
+    def triangles(self) -> np.ndarray:
+        """(n_channels, n_fft / 2 + 1) each bin's weight, linear in mel and of peak 1."""
+        bins, bin_hz = np.arange(self.n_fft // 2 + 1), self.rate / self.n_fft
+        corners = _mel(self.corners_hz())
+        weights = [np.interp(_mel(bins * bin_hz), corners[c : c + 3], [0, 1, 0]) for c in range(self.n_channels)]
+        used = (bins >= int(self.low_hz / bin_hz + 1.5)) & (bins < min(int(self.high_hz / bin_hz + 0.5), bins[-1]))
+        return weights * used
+
 
 def _mel(hz: float | np.ndarray) -> np.ndarray:
     return 1127 * np.log1p(np.asarray(hz) / 700)
@@ -60,12 +68,7 @@ def _filters(bank: Filterbank, weights: np.ndarray, *, power: bool) -> Filters:
 
 @cache
 def _triangles(bank: Filterbank) -> Filters:
-    """Linear in mel and of peak 1."""
-    bins, bin_hz = np.arange(bank.n_fft // 2 + 1), bank.rate / bank.n_fft
-    corners = _mel(bank.corners_hz())
-    weights = [np.interp(_mel(bins * bin_hz), corners[c : c + 3], [0, 1, 0]) for c in range(bank.n_channels)]
-    used = (bins >= int(bank.low_hz / bin_hz + 1.5)) & (bins < min(int(bank.high_hz / bin_hz + 0.5), bins[-1]))
-    return _filters(bank, weights * used, power=bank.power)
+    return _filters(bank, bank.triangles(), power=bank.power)
 
 
 def mel_energies(samples: np.ndarray, bank: Filterbank) -> np.ndarray:
