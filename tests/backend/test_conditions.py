@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,7 +8,7 @@ from synthetic import EXAMPLES
 import idiophone
 from idiophone.augmentation.channels import change_speed
 from idiophone.backend.circumstances import N_DIPHONES, Circumstances, against_curve, with_curve
-from idiophone.backend.conditions import Sides, conditions
+from idiophone.backend.conditions import Sides, column, conditions
 from idiophone.core.recording import Audio
 from idiophone.features.quality import Quality
 from idiophone.formats.audio import read_audio
@@ -20,7 +21,7 @@ def voiceprint(clip, speed=1.0):
 
 
 def wording(known, questioned):
-    return conditions(Sides([known]), Sides([questioned]), (np.zeros(1, int), np.zeros(1, int)))[0, -1]
+    return column(conditions(Sides([known]), Sides([questioned]), (np.zeros(1, int), np.zeros(1, int))), "wording")[0]
 
 
 def test_conditions_do_not_depend_on_which_side_is_known():
@@ -35,6 +36,15 @@ def test_conditions_do_not_depend_on_which_side_is_known():
     forward, backward, same = conditions(sides, sides, (np.array([0, 1, 0]), np.array([1, 0, 0])))
     np.testing.assert_allclose(forward, backward, rtol=1e-6)
     assert same[0] > forward[0]
+
+
+def test_sides_may_be_one_channel_until_their_noise_contrast_or_band_clearly_differs():
+    changes = [{}, {"snr_db": 32, "contrast_db": 11}, {"snr_db": 5}, {"contrast_db": 4}, {"band": "narrow"}]
+    qualities = [replace(Quality(10, "wide", 38, 0, 12), **each) for each in changes]
+    plain = Circumstances(np.zeros(N_DIPHONES, np.float32), 0.0)
+    sides = Sides([SimpleNamespace(quality=each, circumstances=plain) for each in qualities])
+    found = conditions(sides, sides, (np.zeros(5, int), np.arange(5)))
+    np.testing.assert_allclose(column(found, "one channel"), [1, 1, 0, 0, 0], atol=0.05)
 
 
 def test_one_text_in_two_voices_is_shared_wording_and_two_texts_in_one_voice_are_not():

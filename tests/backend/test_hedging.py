@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 
-from idiophone.backend.conditions import NAMES
+from idiophone.backend.conditions import NAMES, column
 from idiophone.backend.hedging import fit_hedged_fusion
 from idiophone.measures.detection import measure
+
+WORDING = NAMES.index("wording")
 
 
 def trials(seed, n=20_000):
@@ -11,7 +13,7 @@ def trials(seed, n=20_000):
     rng = np.random.default_rng(seed)
     targets, ordinary, found = rng.random(n) < 0.4, rng.random(n) < 0.75, np.zeros((n, len(NAMES)))
     found[:, NAMES.index("novelty")] = ~ordinary
-    found[:, -1] = np.where(ordinary, 0, rng.uniform(0, 0.1, n))
+    found[:, WORDING] = np.where(ordinary, 0, rng.uniform(0, 0.1, n))
     novel = ~ordinary[:, None]
     columns = rng.normal(size=(2, n, 1)) + 1.5 * targets[:, None]
     return {"steady": columns[0] + 2 * novel, "fooled": columns[1] + 3 * novel}, found, targets, ordinary
@@ -25,7 +27,7 @@ def fusion():
 
 def shares(fusion, wording):
     found = np.zeros((1, len(NAMES)))
-    found[0, -1] = wording
+    found[0, WORDING] = wording
     return [each.item() for each in fusion.parts(dict.fromkeys(fusion.weights, np.ones((1, 1))), found)[0].values()]
 
 
@@ -45,6 +47,29 @@ def test_on_a_shared_text_a_faded_system_says_nothing_and_the_other_still_decide
     assert shares(fusion, 0.5)[1] == pytest.approx(shares(fusion, 0)[1] / 2)
     assert shares(fusion, 1)[1] == 0
     scores, found, targets, ordinary = trials(1)
-    found[:, -1], scores["steady"] = 1, scores["steady"] + 0.5
+    found[:, WORDING], scores["steady"] = 1, scores["steady"] + 1.75
     measures = measure(fusion.unbounded(scores, found)[ordinary], targets[ordinary])
     assert measures.cllr < measures.min_cllr + 0.04
+
+
+def test_a_trial_with_no_sign_of_lookalikes_is_not_hedged():
+    scores, found, targets, ordinary = trials(0)
+    found[:, NAMES.index("novelty")] *= np.arange(len(found)) % 2  # half of the lookalikes go unnoticed
+    hedged, plain = (
+        fit_hedged_fusion(scores, found, targets, importance, ordinary, frozenset()).unbounded(scores, found)
+        for importance in (np.ones(len(targets)), np.where(ordinary, 1, 1e-9))
+    )
+    np.testing.assert_allclose(hedged[ordinary], plain[ordinary], atol=1e-6)
+    assert np.mean((plain - hedged)[column(found, "novelty") > 0]) > 1
+
+
+def test_the_noise_of_a_few_speakers_sessions_is_not_taken_for_evidence():
+    scores, found, targets, ordinary = trials(0, 4000)
+    scores = {name: each + 2.0 * targets[:, None] for name, each in scores.items()}
+    moves = []
+    for name in ("gap in snr", "gap in duration"):
+        telling = found.copy()
+        telling[:, NAMES.index(name)] = ~targets + np.random.default_rng(0).normal(0, 0.5, len(targets))
+        fusion = fit_hedged_fusion(scores, telling, targets, np.ones(len(targets)), ordinary, frozenset())
+        moves.append(abs(fusion.coefficients[-1, 1 + NAMES.index(name)]))
+    assert moves[0] < moves[1] / 4

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from idiophone.training.calibration import Example, make_trials, supported_bounds
+from idiophone.training.calibration import FAMILY_WEIGHTS, Example, make_trials, supported_bounds
 from idiophone.training.excerpts import Session, Treatment
 from idiophone.training.splits import calibration_speakers, in_pairs
 
@@ -11,7 +11,8 @@ PLAIN = (Treatment(),)
 
 def trials_of(n_copies, treatments=PLAIN):
     examples = [Example(session, each, ("wide",), None) for session in SESSIONS for each in treatments * n_copies]
-    return examples, make_trials(examples, "wide", np.ones((len(examples),) * 2, bool), np.random.default_rng(0))
+    allowed = np.ones((len(examples),) * 2, bool)
+    return examples, make_trials(examples, FAMILY_WEIGHTS["narrow", False], allowed, np.random.default_rng(0))
 
 
 def test_targets_cross_sessions_and_nontargets_share_a_sex():

@@ -15,13 +15,17 @@ MOST_USEFUL_SNR_DB = 40.0
 # The overlap of wording that one speaker's unrelated texts seldom pass, by amount. An accent shows in long ones.
 CHANCE_OVERLAP = ((0.2, 1.0, 2.0), (0.08, 0.3, 0.4))
 OVERLAP_SCALE = 0.12  # this much more makes the wording 63% shared
-ORDINARY_NOVELTY = 0.2
+ORDINARY_NOVELTY = 0.15
+# Gaps in noise and in contrast at which one channel is half ruled out. Most within a set-up are under half.
+ONE_CHANNEL_GAPS_DB = (18.0, 4.5)
 
-QUALITY = ("amount squared", "snr", "contrast", "amount x contrast", "gap in duration")
-LIKENESS = ("amount", "gap in snr", "gap in contrast", "gap in band")  # on which a shared channel's effect depends
-NOVELTY = ("novelty", "amount x novelty")  # 0 for ordinary voices
-WORDING = ("amount x wording", "novelty x wording", "wording")  # the last runs from 0 to 1 for the same text
-NAMES = QUALITY + LIKENESS + NOVELTY + WORDING
+QUALITY = ("amount", "amount squared", "snr", "contrast", "amount x contrast")
+GAPS = ("gap in duration", "gap in snr", "gap in contrast", "gap in band")
+PLAIN = QUALITY + GAPS
+# The rest are 0 for ordinary voices on channels that clearly differ. Those that are no product run from 0 to 1.
+LIKENESS = ("one channel", "novelty", "amount x novelty", "one channel x novelty")
+WORDING = ("wording", "amount x wording", "novelty x wording")
+NAMES = PLAIN + LIKENESS + WORDING
 
 
 def column(found: np.ndarray, name: str) -> np.ndarray:
@@ -55,16 +59,28 @@ def conditions(known: Sides, questioned: Sides, pairs: Pairs) -> np.ndarray:
     both = np.stack([known.numbers[pairs[0]], questioned.numbers[pairs[1]]])
     seconds, snrs, contrasts, narrow, novelties = both.transpose(2, 0, 1)
     amount, contrast = -np.log((1 / seconds).sum(axis=0) * USUAL_SECONDS), contrasts.min(axis=0) - USUAL_CONTRAST_DB
-    duration_gap, *channel_gaps = np.ptp([np.log(seconds), snrs, contrasts, narrow], axis=1)
-    novelty = np.maximum(novelties.mean(axis=0) - ORDINARY_NOVELTY, 0)
+    gaps = np.ptp([np.log(seconds), snrs, contrasts, narrow], axis=1)
+    # Level over the gaps that one channel gives, since among those a smaller gap is only chance.
+    one_channel = (1 - gaps[3]) / (1 + np.linalg.norm(gaps[1:3].T / ONE_CHANNEL_GAPS_DB, axis=1) ** 6)
+    novelty = _saturated(novelties.mean(axis=0) - ORDINARY_NOVELTY)
     wordings, rows = needed_rows(known.wordings, pairs)
     overlap = (wordings @ questioned.wordings.T)[rows, pairs[1]] - np.interp(amount, *CHANCE_OVERLAP)
-    wording = 1 - np.exp(-np.maximum(overlap, 0) / OVERLAP_SCALE)
-    quality = [amount**2, snrs.min(axis=0), contrast, amount * contrast, duration_gap]
-    return with_wording(np.column_stack([*quality, amount, *channel_gaps, novelty, amount * novelty]), wording)
+    quality = [amount, amount**2, snrs.min(axis=0), contrast, amount * contrast]
+    likeness = [one_channel, novelty, amount * novelty, one_channel * novelty]
+    return with_wording(np.column_stack([*quality, *gaps, *likeness]), _saturated(overlap / OVERLAP_SCALE))
+
+
+def _saturated(excess: np.ndarray) -> np.ndarray:
+    """0 up to 0, and then rising towards 1."""
+    return 1 - np.exp(-np.maximum(excess, 0))
+
+
+def without_novelty(found: np.ndarray) -> np.ndarray:
+    """Some trials' conditions, for a fit that has no unfamiliar voices to learn from and would learn only chance."""
+    return found * ["novelty" not in name for name in NAMES]
 
 
 def with_wording(found: np.ndarray, wording: np.ndarray) -> np.ndarray:
     """Some trials' conditions, completed or overwritten for this (n_trials,) shared wording."""
-    products = found[:, [NAMES.index("amount"), NAMES.index("novelty")]] * wording[:, None]
-    return np.column_stack([found[:, : len(NAMES) - len(WORDING)], products, wording])
+    products = [column(found, name) * wording for name in ("amount", "novelty")]
+    return np.column_stack([found[:, : len(PLAIN + LIKENESS)], wording, *products])

@@ -15,7 +15,7 @@ import numpy as np
 from idiophone.backend.conditions import column
 
 Scores = Mapping[str, np.ndarray]  # for each system, (n_trials, n_columns)
-CONDITION_RIDGE = 1e-4
+LEAST_RIDGE = 1e-4
 WEIGHT_RIDGE = 3e-3
 
 
@@ -58,8 +58,17 @@ def cllr_shares(targets: np.ndarray, importance: np.ndarray) -> np.ndarray:
     return importance / np.where(targets, importance[targets].sum(), importance[~targets].sum()) / 2
 
 
-def fit_fusion(scores: Scores, conditions: np.ndarray, targets: np.ndarray, importance: np.ndarray) -> Fusion:
-    """Minimise Cllr over (n_trials,) trials, each counted by its `importance`, with column weights held near 1."""
+def fit_fusion(
+    scores: Scores,
+    conditions: np.ndarray,
+    targets: np.ndarray,
+    importance: np.ndarray,
+    ridges: np.ndarray | float = LEAST_RIDGE,
+) -> Fusion:
+    """Minimise Cllr over (n_trials,) trials, each counted by its `importance`, with column weights held near 1.
+
+    `ridges`, which broadcast to (n_systems + 1, n_conditions), hold what the conditions do near 0.
+    """
     from scipy.optimize import minimize
     from scipy.special import expit
 
@@ -70,8 +79,9 @@ def fit_fusion(scores: Scores, conditions: np.ndarray, targets: np.ndarray, impo
     tables = [(each / spread).astype(np.float32) for each, spread in zip(scores.values(), spreads, strict=True)]
     shape = (len(tables) + 1, design.shape[1])
     edges = np.cumsum([shape[0] * shape[1], *(table.shape[1] for table in tables)])
-    ridge = np.full(edges[-1], WEIGHT_RIDGE)
-    ridge[: edges[0]] = np.tile([1e-4, *[CONDITION_RIDGE] * (shape[1] - 1)], shape[0])
+    held = np.full(shape, LEAST_RIDGE)
+    held[:, 1:] = ridges
+    ridge = np.r_[held.ravel(), np.full(edges[-1] - edges[0], WEIGHT_RIDGE)]
 
     def unpack(values: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         coefficients, *changes = np.split(values, edges[:-1])

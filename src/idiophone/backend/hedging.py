@@ -1,27 +1,26 @@
 """A fusion that is right for ordinary trials, and allows for strangers who have more in common than usual.
 
 Fitted on all trials at once, a fusion would lean on whichever system the lookalikes fool least, and make more errors on
-ordinary speech. So the systems are weighed on ordinary trials, and then only the whole is scaled and shifted.
+ordinary speech. So the systems are weighed on ordinary trials, and then only the whole is scaled and shifted,
+and only as far as a trial shows signs of lookalikes.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from idiophone.backend.conditions import LIKENESS, NAMES, NOVELTY, QUALITY, WORDING, with_wording
-from idiophone.backend.fusion import CONDITION_RIDGE, Fusion, Scores, cllr_shares, fit_fusion, range_of, scaled
+from idiophone.backend.conditions import LIKENESS, NAMES, PLAIN, WORDING, with_wording
+from idiophone.backend.fusion import LEAST_RIDGE, Fusion, Scores, cllr_shares, fit_fusion, range_of, scaled
+from idiophone.systems.kinds.network import KIND as PRETRAINED
 
-N_PLAIN = len(QUALITY + LIKENESS)
+N_PLAIN = len(PLAIN)
 # Which of the constant and the conditions may move every system's gain, that of those that never fade, and the bias.
-FREE = np.array(
-    [
-        [True, *np.isin(NAMES, LIKENESS + NOVELTY)],
-        [False, *np.isin(NAMES, WORDING)],
-        [True, *np.isin(NAMES, LIKENESS + NOVELTY + WORDING)],
-    ]
-)
+FREE = np.array([[False, *np.isin(NAMES, each)] for each in (LIKENESS, WORDING, LIKENESS + WORDING)])
+# Noise and contrast vary little within a session, so freely fitted they would learn who the calibration speakers are.
+RIDGES = np.array([1e-2 if "snr" in name or "contrast" in name else LEAST_RIDGE for name in PLAIN])
+STIFF_RIDGE = 0.1  # a pretrained network makes too few errors to show how each system's gain should vary
 SAME_TEXT_EVERY, SAME_TEXT_SHARE = 4, 0.1  # which trials are copied as if they shared a text, and what those weigh
-SAME_TEXT_RISE = 0.5  # of the strangers' deviation: what one text adds even to a system that does not match sounds
+SAME_TEXT_RISE = 1.25  # of the strangers' deviation: what one text adds even to a system that does not match sounds
 
 
 def fit_hedged_fusion(
@@ -34,7 +33,10 @@ def fit_hedged_fusion(
 ) -> Fusion:
     """As `fit_fusion`, where (n_trials,) `ordinary` marks the trials that are not between lookalikes."""
     own = {name: each[ordinary] for name, each in scores.items()}
-    plain = fit_fusion(own, conditions[ordinary, :N_PLAIN], targets[ordinary], importance[ordinary])
+    ridges = np.tile(RIDGES, (len(scores) + 1, 1))
+    if PRETRAINED in scores:
+        ridges[:-1] = STIFF_RIDGE
+    plain = fit_fusion(own, conditions[ordinary, :N_PLAIN], targets[ordinary], importance[ordinary], ridges)
     if faded:
         scores, conditions, targets, importance = _with_same_text(scores, conditions, targets, importance)
     coefficients = np.pad(plain.coefficients, [(0, 0), (0, len(NAMES) - N_PLAIN)])
@@ -43,8 +45,8 @@ def fit_hedged_fusion(
     parts, bias = fusion.parts(scores, conditions)
     steady = np.array([name not in faded for name in scores])
     totals = np.array([~steady, steady]) @ np.array([part.sum(axis=1) for part in parts.values()])
-    # Measured from no shared wording, so that ordinary trials leave the steady systems' weights as they are.
-    unshared = scaled(np.zeros((1, len(NAMES))), condition_range)[0] * FREE[1]
+    # Measured from no sign of lookalikes, so that such trials keep the plain fusion's ratios.
+    unshared = scaled(np.zeros((1, len(NAMES))), condition_range)[0]
     design = scaled(conditions, condition_range) - unshared
     changes = _changes(totals, bias, design, targets, importance)
     changes[:, 0] -= changes @ unshared
@@ -82,7 +84,7 @@ def _changes(
         errors = signs * (gained.sum(axis=0) + bias + shifts)
         slopes = shares * signs * expit(errors)
         gradient = (np.stack([gained.sum(axis=0) * slopes, gained[1] * slopes, slopes]) @ design * FREE).ravel()
-        pulls = CONDITION_RIDGE * values
+        pulls = LEAST_RIDGE * values
         return shares @ np.logaddexp(0, errors) + pulls @ values / 2, gradient + pulls
 
     return minimize(cost, np.zeros(FREE.size), jac=True, method="L-BFGS-B").x.reshape(FREE.shape)

@@ -22,10 +22,13 @@ from idiophone.training.lookalikes import Family
 
 MOST_KNOWN = 2000
 MOST_TRIALS_OF_A_KIND = 80_000
-FAMILY_WEIGHTS: dict[Band, dict[Family, float]] = {
-    "wide": {Family.ORDINARY: 0.6, Family.SETUP: 0.16, Family.VOICE: 0.12, Family.WORDS: 0.12},
-    # Two calls share a codec more often than not.
-    "narrow": {Family.ORDINARY: 0.6, Family.SETUP: 0.48, Family.VOICE: 0.12, Family.WORDS: 0.12},
+# Each family's weight, in the order of `Family`, by band and by whether a pretrained network is among the systems. Two
+# calls often share a line. It raises that network's scores as it does the others', but into far larger ratios.
+FAMILY_WEIGHTS: dict[tuple[Band, bool], tuple[float, ...]] = {
+    ("wide", False): (0.6, 0.12, 0.12, 0.12),
+    ("wide", True): (0.6, 0.24, 0.12, 0.12),
+    ("narrow", False): (0.6, 0.36, 0.12, 0.12),
+    ("narrow", True): (0.6, 1.44, 0.12, 0.12),
 }
 MATCHED_IMPORTANCE = 4.0  # or trials whose sides share a kind of channel would be a small minority
 AS_RECORDED_IMPORTANCE = 3.0  # these are the only trials with nothing simulated in them
@@ -60,16 +63,18 @@ def _codes(labels: Sequence[object]) -> np.ndarray:
     return np.unique([str(label) for label in labels], return_inverse=True)[1]
 
 
-def make_trials(examples: Sequence[Example], band: Band, allowed: np.ndarray, rng: np.random.Generator) -> TrialSet:
+def make_trials(
+    examples: Sequence[Example], weights: Sequence[float], allowed: np.ndarray, rng: np.random.Generator
+) -> TrialSet:
     """Trials among the (n_examples, n_examples) `allowed` pairs of a known and a questioned example.
 
     A same-speaker pair always crosses sessions, and a different-speaker pair never crosses sexes. Both sides have
-    the same speed and the same vocabulary.
+    the same speed and the same vocabulary. `weights` is a row of FAMILY_WEIGHTS.
     """
     speakers, sessions = _codes([e.session.speaker for e in examples]), _codes([e.session.key for e in examples])
     treatments = [each.treatment for each in examples]
     groups = _codes([(each.speed, each.vocabulary) for each in treatments])
-    families, weights = _families(treatments), FAMILY_WEIGHTS[band]
+    families = _families(treatments)
     female, male = (np.array([each.session.sex == sex for each in examples]) for sex in "fm")
     usable = allowed & (sessions[:, None] != sessions) & (groups[:, None] == groups)
     usable &= ~(female[:, None] & male) & ~(male[:, None] & female)
@@ -78,7 +83,7 @@ def make_trials(examples: Sequence[Example], band: Band, allowed: np.ndarray, rn
     drawn = [
         rng.permutation(np.flatnonzero(usable & kind & (families == family)))[: int(weight * MOST_TRIALS_OF_A_KIND)]
         for kind in (same, ~same)
-        for family, weight in weights.items()
+        for family, weight in enumerate(weights)
     ]
     known, questioned = np.divmod(np.sort(np.concatenate(drawn)), len(examples))
     targets, importance = same[known, questioned], _channel_importance(treatments, (known, questioned))
@@ -87,7 +92,7 @@ def make_trials(examples: Sequence[Example], band: Band, allowed: np.ndarray, rn
     # A family must be as common among both kinds of trial, or it would itself seem to be evidence.
     own = families[known, questioned]
     cells = 2 * own + targets
-    importance *= np.array([weights[each] for each in Family])[own] / np.bincount(cells, importance)[cells]
+    importance *= np.array(weights)[own] / np.bincount(cells, importance)[cells]
     first, second = np.sort([sessions[known], sessions[questioned]], axis=0)
     return TrialSet((known, questioned), targets, importance, first * len(examples) + second, own == Family.ORDINARY)
 

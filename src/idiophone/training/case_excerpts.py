@@ -22,6 +22,7 @@ MOST_STRETCHES = 3  # of the case's duration, from one session
 RICH_SESSIONS = 240  # only the first give several stretches and varied pieces, which bounds time and memory
 PIECE_SECONDS = (1.5, 4.0, 9.0, 20.0)  # a varied piece is drawn between each two
 SIMULATED_WHOLE_SECONDS = 40.0  # a pretrained network is slow, and simulation multiplies its work
+DEGRADED_SECONDS = 16.0
 NARROWED_SHARE = 1 / 3  # of wide excerpts, to meet simulated calls
 N_BABBLE_VOICES = 12
 
@@ -106,11 +107,15 @@ class Excerpter:
                 yield from ((stretch, sides) for stretch in speech_stretches(sound, analysis, seconds, most))
 
     def _varied_pieces(self, sound: Sound, rng: np.random.Generator) -> Iterator[tuple[Sound, Treatment]]:
-        """Pieces from short to long. If the plan simulates, each of three kinds of channel has its own too."""
+        """Pieces from short to long. If the plan simulates, each of four channels has its own too."""
+        yield from ((piece, Treatment()) for piece in sound.pieces(PIECE_SECONDS, rng))
+        if not self.plan.simulates:
+            return
         other: Channel = "noise" if rng.random() < 0.5 else "microphone"
-        channels: tuple[Channel | None, ...] = (None, "telephone", "room", other) if self.plan.simulates else (None,)
-        for channel in channels:
-            treatment = sound.some_channel(channel, rng)
-            for seconds in np.exp(rng.uniform(np.log(PIECE_SECONDS[:-1]), np.log(PIECE_SECONDS[1:]))):
-                if channel or seconds < sound.audio.seconds:
-                    yield sound.cut(seconds, rng).through(channel, treatment.channel_rng(rng), self._voices), treatment
+        calls = Treatment("telephone"), sound.shared_channel("telephone")
+        for treatment in (*calls, sound.some_channel("room", rng), sound.some_channel(other, rng)):
+            # Of one length in every session, or a shared channel's later draws, such as its codec, would differ.
+            whole = sound.cut(DEGRADED_SECONDS, rng).through(
+                treatment.channel, treatment.channel_rng(rng), self._voices
+            )
+            yield from ((piece, treatment) for piece in (whole, *whole.pieces(PIECE_SECONDS[:-1], rng)))

@@ -130,9 +130,13 @@ class Sound:
         """Another voice, which only the recogniser can align."""
         return replace(self, audio=replace(self.audio, samples=change_speed(self.audio.samples, speed)))
 
-    def some_channel(self, kind: Channel | None, rng: np.random.Generator) -> Treatment:
-        """Half the time, one of a few that other sessions get too."""
-        return Treatment(kind, setup_of(self.speaker or "", kind) if kind and rng.random() < 0.5 else None)
+    def shared_channel(self, kind: Channel) -> Treatment:
+        """One of a few that other sessions get too."""
+        return Treatment(kind, setup_of(self.speaker or "", kind))
+
+    def some_channel(self, kind: Channel, rng: np.random.Generator) -> Treatment:
+        """Half the time, a shared one."""
+        return self.shared_channel(kind) if rng.random() < 0.5 else Treatment(kind)
 
     def through(self, channel: Channel | None, rng: np.random.Generator, voices: Sequence[np.ndarray]) -> "Sound":
         if channel is None:

@@ -12,7 +12,7 @@ from idiophone.backend.fusion import Fusion, Scores
 from idiophone.backend.normalisation import NormalisedSystem
 from idiophone.features.spectrogram import Band
 from idiophone.model.voiceprint import Voiceprint
-from idiophone.training.calibration import TrialSet, make_trials, score_trials
+from idiophone.training.calibration import FAMILY_WEIGHTS, TrialSet, make_trials, score_trials
 from idiophone.training.case_excerpts import Excerpt
 from idiophone.training.survey import ROLES
 
@@ -90,5 +90,6 @@ def population_trials(excerpts: Sequence[Excerpt], band: Band, is_only_band: boo
         empty = np.empty(0, int)
         nothing = TrialSet((empty, empty), empty.astype(bool), empty, empty, empty.astype(bool))
         return PopulationTrials(band, voiceprints, owners, nothing, empty, {})
-    trials, sides = make_trials(examples, band, allowed, rng), Sides(voiceprints)
+    # Lookalikes are simulated here only for a pretrained network.
+    trials, sides = make_trials(examples, FAMILY_WEIGHTS[band, True], allowed, rng), Sides(voiceprints)
     return PopulationTrials(band, voiceprints, owners, trials, conditions(sides, sides, trials.pairs), {})

@@ -7,7 +7,7 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from idiophone.backend.conditions import column
+from idiophone.backend.conditions import column, without_novelty
 from idiophone.backend.fusion import Fusion
 from idiophone.backend.hedging import fit_hedged_fusion
 from idiophone.backend.normalisation import NormalisedSystem, with_cohort
@@ -113,10 +113,8 @@ class BandFitter:
                 fusion = _rescaled(self._starts(name, names, final), final)
             else:
                 own = {each: varied.scores[each] for each in names}
-                trials = varied.trials
-                fusion = fit_hedged_fusion(
-                    own, varied.conditions, trials.targets, trials.importance, trials.ordinary, fading
-                )
+                trials, found = varied.trials, without_novelty(varied.conditions)
+                fusion = fit_hedged_fusion(own, found, trials.targets, trials.importance, trials.ordinary, fading)
                 fusion = _rescaled([fusion], final) if plan.has_case else fusion
             return replace(fusion, bounds=supported_bounds(final.log_ratios(fusion), final.trials))
 

@@ -22,7 +22,8 @@ from idiophone.core.workers import Workers
 from idiophone.features.spectrogram import Band
 from idiophone.formats.text import located
 from idiophone.model.model import BandModel, Model, Provenance
-from idiophone.training.calibration import Example, faded, fit_fusions, make_trials, score_trials
+from idiophone.systems.kinds.network import KIND
+from idiophone.training.calibration import FAMILY_WEIGHTS, Example, faded, fit_fusions, make_trials, score_trials
 from idiophone.training.examples import Systems, Workshop
 from idiophone.training.excerpts import EXCERPT_SECONDS, Session
 from idiophone.training.lookalikes import Family
@@ -135,7 +136,7 @@ def _calibrate(
     own_band = np.array([each.voiceprint.quality.band == band for each in usable], bool)
     if not own_band.any():
         return {}
-    trials = make_trials(usable, band, own_band[:, None] | own_band, rng)
+    trials = make_trials(usable, FAMILY_WEIGHTS[band, KIND in systems], own_band[:, None] | own_band, rng)
     if np.bincount(trials.targets[trials.ordinary], minlength=2).min() < FEWEST_TRIALS:
         return {}
     voiceprints = [each.voiceprint for each in usable]
