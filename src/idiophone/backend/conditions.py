@@ -16,7 +16,7 @@ MOST_USEFUL_SNR_DB = 40.0
 CHANCE_OVERLAP = ((0.2, 1.0, 2.0), (0.08, 0.3, 0.4))
 OVERLAP_SCALE = 0.12  # this much more makes the wording 63% shared
 ORDINARY_NOVELTY = 0.15
-# Gaps in noise and in contrast at which one channel is half ruled out. Most within a set-up are under half.
+# The gaps in noise and in contrast that half rule out one channel. Those within a set-up seldom pass half of these.
 ONE_CHANNEL_GAPS_DB = (18.0, 4.5)
 
 QUALITY = ("amount", "amount squared", "snr", "contrast", "amount x contrast")
@@ -60,7 +60,7 @@ def conditions(known: Sides, questioned: Sides, pairs: Pairs) -> np.ndarray:
     seconds, snrs, contrasts, narrow, novelties = both.transpose(2, 0, 1)
     amount, contrast = -np.log((1 / seconds).sum(axis=0) * USUAL_SECONDS), contrasts.min(axis=0) - USUAL_CONTRAST_DB
     gaps = np.ptp([np.log(seconds), snrs, contrasts, narrow], axis=1)
-    # Level over the gaps that one channel gives, since among those a smaller gap is only chance.
+    # Flat over the gaps that one channel gives, since among those a smaller gap is only chance.
     one_channel = (1 - gaps[3]) / (1 + np.linalg.norm(gaps[1:3].T / ONE_CHANNEL_GAPS_DB, axis=1) ** 6)
     novelty = _saturated(novelties.mean(axis=0) - ORDINARY_NOVELTY)
     wordings, rows = needed_rows(known.wordings, pairs)

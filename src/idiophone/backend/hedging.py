@@ -1,8 +1,8 @@
 """A fusion that is right for ordinary trials, and allows for strangers who have more in common than usual.
 
 Fitted on all trials at once, a fusion would lean on whichever system the lookalikes fool least, and make more errors on
-ordinary speech. So the systems are weighed on ordinary trials, and then only the whole is scaled and shifted,
-and only as far as a trial shows signs of lookalikes.
+ordinary speech. So the systems are weighed on ordinary trials, and then the whole is scaled and shifted, only as
+far as a trial shows signs of lookalikes.
 """
 
 from dataclasses import replace

@@ -22,8 +22,8 @@ from idiophone.training.lookalikes import Family
 
 MOST_KNOWN = 2000
 MOST_TRIALS_OF_A_KIND = 80_000
-# Each family's weight, in the order of `Family`, by band and by whether a pretrained network is among the systems. Two
-# calls often share a line. It raises that network's scores as it does the others', but into far larger ratios.
+# Each family's weight, in the order of `Family`, by band and by whether a pretrained network is among the systems.
+# Two calls often share a line. A network's ratios are far larger, and so are its mistakes when they do.
 FAMILY_WEIGHTS: dict[tuple[Band, bool], tuple[float, ...]] = {
     ("wide", False): (0.6, 0.12, 0.12, 0.12),
     ("wide", True): (0.6, 0.24, 0.12, 0.12),

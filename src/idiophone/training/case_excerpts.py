@@ -22,7 +22,7 @@ MOST_STRETCHES = 3  # of the case's duration, from one session
 RICH_SESSIONS = 240  # only the first give several stretches and varied pieces, which bounds time and memory
 PIECE_SECONDS = (1.5, 4.0, 9.0, 20.0)  # a varied piece is drawn between each two
 SIMULATED_WHOLE_SECONDS = 40.0  # a pretrained network is slow, and simulation multiplies its work
-DEGRADED_SECONDS = 16.0
+DEGRADED_SECONDS = 32.0  # what a shared channel does to long trials cannot be told from short ones
 NARROWED_SHARE = 1 / 3  # of wide excerpts, to meet simulated calls
 N_BABBLE_VOICES = 12
 
