@@ -25,6 +25,7 @@ from idiophone.model.voiceprint import Voiceprint
 
 PASS_PHRASE = "<s> P I T T S B U R G H </s>"
 ADULT_AGE, CHILD_AGE = 18, 11
+CHANNELS = {"": (False, False), ", by GSM": (True, True), ", clean against GSM": (False, True)}  # which sides are calls
 Group = list[list[list[Path]]]  # for each speaker, the files of each side
 
 
@@ -54,21 +55,21 @@ def speechocean_groups(root: Path) -> Iterator[tuple[str, Group]]:
     return ((f"speechocean762 {people}", halves(folders[people][:30])) for people in ("men", "women", "girls"))
 
 
-def print_row(model: Model, name: str, group: Group, by_telephone: bool) -> None:
-    def voiceprint(files: list[Path]) -> Voiceprint:
+def print_row(model: Model, name: str, group: Group, channel: str) -> None:
+    def voiceprint(files: list[Path], by_telephone: bool) -> Voiceprint:
         samples = np.concatenate([read_audio(each).samples for each in files])
         if by_telephone:
             samples = through_codec(0.5 * samples / np.abs(samples).max(), TELEPHONE_CODECS[0], 13_200)
         return model.voiceprint(model.analyse(Audio(samples, str(files[0]))), doubts=[])
 
-    found = list(thread_map(lambda sides: [voiceprint(files) for files in sides], group))
+    found = list(thread_map(lambda sides: [*map(voiceprint, sides, CHANNELS[channel])], group))
     pairs = all_pairs(len(found), len(found))
     ratios = Lineup(model, [each[0] for each in found]).log_ratios([each[-1] for each in found], pairs)[0]
     different, same = ratios[pairs[0] != pairs[1]], ratios[pairs[0] == pairs[1]]
     cells = [f"{np.mean(different >= np.log(k)):.1%}" for k in (10, 100)] + ["", ""]
     if len(group[0]) > 1:
         cells[2:] = f"{np.mean(same >= np.log(10)):.0%}", f"{idiophone.measure(ratios, np.equal(*pairs)).cllr:.2f}"
-    print(f"| {name}{', by GSM' * by_telephone} | {len(found)} | {' | '.join(cells)} |", flush=True)
+    print(f"| {name}{channel} | {len(found)} | {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
@@ -81,9 +82,11 @@ def main() -> None:
         "| Speakers | Number | Strangers who reach 10 | and 100 | Same speaker reaches 10 | Cllr |\n" + "|---" * 6 + "|"
     )
     for name, group in [*an4, *speechocean_groups(options.speechocean)]:
-        print_row(model, name, group, by_telephone=False)
-    for name, group in an4[::2]:
-        print_row(model, name, group, by_telephone=True)
+        print_row(model, name, group, "")
+    for name, group in an4:
+        print_row(model, name, group, ", by GSM")
+    for name, group in an4[:2]:
+        print_row(model, name, group, ", clean against GSM")
 
 
 if __name__ == "__main__":
