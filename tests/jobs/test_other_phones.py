@@ -21,6 +21,7 @@ def test_a_model_trains_and_compares_on_an_outside_aligner_s_own_phones(corpus, 
         idiophone.compare(recordings["cori1-1"], recordings[n], model=model) for n in ("cori1-2", "lj1-2")
     )
     assert {each.phone for each in same.phones} == {"ø", "ɬ"}
-    assert same.log10_lr > different.log10_lr
+    # Six speakers give bounds so close together that both ratios may be clipped.
+    assert sum(each.contribution for each in same.phones) > 0 > sum(each.contribution for each in different.phones)
     with pytest.raises(idiophone.InputError, match="give an alignment"):
         idiophone.compare(recordings["cori1-1"].path, recordings["cori1-2"], model=model)

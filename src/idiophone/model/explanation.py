@@ -26,7 +26,9 @@ class Explanation:
     evidence: Evidence
 
     def condition(self, name: str) -> float:
-        return float(self.evidence.conditions[0, NAMES.index(name)])
+        """A condition of the trial, as far as the fusion heeds it."""
+        index = NAMES.index(name)
+        return float(np.clip(self.evidence.conditions[0, index], *self.evidence.fusion.condition_range[:, index]))
 
     def by_phone(self, inventory: tuple[str, ...]) -> dict[str, float]:
         """Each phone's part, over all the systems."""
