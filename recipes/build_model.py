@@ -30,11 +30,12 @@ from idiophone.jobs.train import untrained_model
 from idiophone.model.folder import BUILT_IN, save_model
 from idiophone.model.model import Model
 from idiophone.model.recipe import read_recipe
-from idiophone.networks.examples import phone_examples, speaker_examples
+from idiophone.networks.examples import babble_voices, phone_examples, voice_examples
 from idiophone.networks.fitting import Schedule
 from idiophone.networks.labels import label_frames
 from idiophone.networks.phones import phone_loop, train_phone_network
 from idiophone.networks.quantising import quantise
+from idiophone.networks.surroundings import Surroundings
 from idiophone.networks.voices import train_voice_network
 from idiophone.training.excerpts import sessions_of
 from idiophone.training.train import train_model
@@ -43,7 +44,7 @@ CREDIT = "LibriSpeech"
 N_ALIGNED_UTTERANCES = 4000
 N_HELD_OUT_OF_EACH_SEX = 20
 PHONE_COPIES, PHONE_STEPS = 3.0, 5000
-VOICE_DENSITY, VOICE_STEPS = 3.6, 8000
+VOICE_DENSITY, VOICE_STEPS = 3.0, 16_000
 
 
 def gather(corpora: list[Path], one_session: list[Path]) -> list[Recording]:
@@ -90,10 +91,12 @@ def build_phones(recordings: list[Recording], work: Path, bfloat16: bool) -> byt
 def build_voices(recordings: list[Recording], work: Path, bfloat16: bool) -> bytes:
     held_out = held_out_speakers(recordings)
     heard = [each for each in recordings if each.speaker not in held_out]
-    examples = speaker_examples(heard, work / "voice-examples", VOICE_DENSITY)
+    examples = voice_examples(heard, work / "voice-examples", VOICE_DENSITY)
     schedule = Schedule(VOICE_STEPS, weight_decay=0.15, bfloat16=bfloat16)
     sessions = {f"{each.speaker}/{each.session}" for each in heard}
-    return train_voice_network(examples, sessions, schedule, work / "voices.checkpoint")
+    return train_voice_network(
+        examples, Surroundings(babble_voices(heard)), sessions, schedule, work / "voices.checkpoint"
+    )
 
 
 def small_networks(recordings: list[Recording], work: Path) -> dict[str, Network]:

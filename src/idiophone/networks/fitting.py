@@ -1,7 +1,7 @@
 """The training loop that both networks share, and their export to ONNX."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,10 +15,10 @@ from idiophone.core.files import atomic_path
 from idiophone.core.progress import tell, track
 from idiophone.features.spectrogram import BANK
 from idiophone.networks.architectures import Layer
-from idiophone.networks.examples import BYTE_OFFSET, BYTE_SCALE, PIECE_FRAMES, Examples
 
 CHECKPOINT_STEPS = 250
 WARM_UP_STEPS = 100
+WIDEST_BLANK = 8
 
 
 @dataclass(frozen=True)
@@ -29,27 +29,34 @@ class Schedule:
     decay_share: float = 0.5  # the rate holds, then falls to zero over this share of the steps
     bfloat16: bool = False  # twice as fast on a processor that has it, and far slower on others
 
+    def precision(self) -> torch.autocast:
+        return torch.autocast("cpu", torch.bfloat16, enabled=self.bfloat16)
+
     def rate(self, step: int) -> float:
         remaining = (self.n_steps - step) / (self.decay_share * self.n_steps)
         return self.learning_rate * min(1, (step + 1) / WARM_UP_STEPS, remaining)
 
 
-def crops(
-    examples: Examples, rows: np.ndarray, n_frames: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Random crops, some with a run of channels blanked: inputs (n, n_frames, 64) and labels (n, n_frames)."""
-    frames = rng.integers(0, PIECE_FRAMES - n_frames + 1, (len(rows), 1)) + np.arange(n_frames)
-    inputs = examples.inputs[rows[:, None], frames] * np.float32(1 / BYTE_SCALE) - BYTE_OFFSET
-    for crop in inputs[: len(rows) // 2]:
-        first = rng.integers(0, BANK.n_channels)
-        crop[:, first : first + rng.integers(1, 9)] = 0
-    return inputs, examples.labels[rows[:, None], frames]
+def below(limit: int, *shape: int) -> Tensor:
+    return torch.randint(limit, shape)
 
 
-def fit(
-    model: nn.Module, loss_at: Callable[[int, np.random.Generator], Tensor], schedule: Schedule, checkpoint: Path
-) -> None:
-    """Minimise `loss_at(step, rng)`, going on from `checkpoint` if it exists."""
+def crops(tables: Sequence[Tensor], n_frames: int) -> list[Tensor]:
+    """The same random run of frames from each row of several (n, n_whole_frames, ...) tables."""
+    n, n_whole_frames = tables[0].shape[:2]
+    frames = below(n_whole_frames - n_frames + 1, n, 1) + torch.arange(n_frames)
+    return [table[torch.arange(n)[:, None], frames] for table in tables]
+
+
+def with_blanks(inputs: Tensor) -> Tensor:
+    """(n, n_frames, 64) inputs, of which half have a run of channels blanked."""
+    places = torch.arange(BANK.n_channels) - below(BANK.n_channels, len(inputs), 1, 1)
+    blank = (places >= 0) & (places <= below(WIDEST_BLANK, len(inputs), 1, 1)) & (torch.rand(len(inputs), 1, 1) < 0.5)
+    return inputs * ~blank
+
+
+def fit(model: nn.Module, loss_at: Callable[[int], Tensor], schedule: Schedule, checkpoint: Path) -> None:
+    """Minimise `loss_at(step)`, going on from `checkpoint` if it exists. Each step seeds torch anew."""
     matrices = [layer.weight for layer in model.modules() if isinstance(layer, Layer)]
     others = [parameter for parameter in model.parameters() if all(parameter is not each for each in matrices)]
     optimisers = [
@@ -64,8 +71,8 @@ def fit(
             part.load_state_dict(state)
     model.train()
     for step in track(range(first, schedule.n_steps), "Training", schedule.n_steps - first):
-        with torch.autocast("cpu", torch.bfloat16, enabled=schedule.bfloat16):
-            loss = loss_at(step, np.random.default_rng(step))
+        torch.manual_seed(step)
+        loss = loss_at(step)
         loss.backward()
         losses.append(loss.item())
         for optimiser in optimisers:

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from idiophone.core.alignment import ARPABET, N_STATES
 from idiophone.networks.architectures import PhoneNetwork
-from idiophone.networks.examples import Examples
-from idiophone.networks.fitting import Schedule, crops, export, fit
+from idiophone.networks.examples import BYTE_OFFSET, BYTE_SCALE, PhoneExamples
+from idiophone.networks.fitting import Schedule, below, crops, export, fit, with_blanks
 from idiophone.networks.labels import SILENCE, UNLABELLED
 
 BATCH, CROP_FRAMES = 32, 300
@@ -34,15 +34,18 @@ def phone_loop(labels: Iterable[np.ndarray]) -> dict[str, list]:
     return {"inventory": list(ARPABET), **{name: np.log(table).round(3).tolist() for name, table in tables.items()}}
 
 
-def train_phone_network(examples: Examples, loop: dict[str, list], schedule: Schedule, checkpoint: Path) -> bytes:
+def train_phone_network(examples: PhoneExamples, loop: dict[str, list], schedule: Schedule, checkpoint: Path) -> bytes:
     """The ONNX file of a recogniser, with its phone loop inside."""
     torch.manual_seed(0)
     network = PhoneNetwork()
+    tables = [torch.from_numpy(each) for each in examples]
 
-    def loss_at(_: int, rng: np.random.Generator) -> torch.Tensor:
-        inputs, labels = crops(examples, rng.integers(0, len(examples.inputs), BATCH), CROP_FRAMES, rng)
-        scores = network(torch.from_numpy(inputs)[:, None]).flatten(0, 1)
-        return functional.cross_entropy(scores, torch.from_numpy(labels).long().flatten(), ignore_index=UNLABELLED)
+    def loss_at(_: int) -> torch.Tensor:
+        rows = below(len(examples.inputs), BATCH)
+        inputs, states = crops([table[rows] for table in tables], CROP_FRAMES)
+        with schedule.precision():
+            scores = network(with_blanks(inputs / BYTE_SCALE - BYTE_OFFSET)[:, None]).flatten(0, 1)
+        return functional.cross_entropy(scores.float(), states.long().flatten(), ignore_index=UNLABELLED)
 
     fit(network, loss_at, schedule, checkpoint)
     return export(network, {"phone_loop": json.dumps(loop)})
