@@ -23,7 +23,7 @@ QUALITY = ("amount", "amount squared", "snr", "contrast", "amount x contrast")
 GAPS = ("gap in duration", "gap in snr", "gap in contrast", "gap in band")
 PLAIN = QUALITY + GAPS
 # The rest are 0 for ordinary voices on channels that clearly differ. Those that are no product run from 0 to 1.
-LIKENESS = ("one channel", "novelty", "amount x novelty", "one channel x novelty")
+LIKENESS = ("one channel", "amount x one channel", "novelty", "amount x novelty", "one channel x novelty")
 WORDING = ("wording", "amount x wording", "novelty x wording")
 NAMES = PLAIN + LIKENESS + WORDING
 
@@ -66,7 +66,7 @@ def conditions(known: Sides, questioned: Sides, pairs: Pairs) -> np.ndarray:
     wordings, rows = needed_rows(known.wordings, pairs)
     overlap = (wordings @ questioned.wordings.T)[rows, pairs[1]] - np.interp(amount, *CHANCE_OVERLAP)
     quality = [amount, amount**2, snrs.min(axis=0), contrast, amount * contrast]
-    likeness = [one_channel, novelty, amount * novelty, one_channel * novelty]
+    likeness = [one_channel, amount * one_channel, novelty, amount * novelty, one_channel * novelty]
     return with_wording(np.column_stack([*quality, *gaps, *likeness]), _saturated(overlap / OVERLAP_SCALE))
 
 
