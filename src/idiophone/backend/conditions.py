@@ -61,7 +61,7 @@ def conditions(known: Sides, questioned: Sides, pairs: Pairs) -> np.ndarray:
     amount, contrast = -np.log((1 / seconds).sum(axis=0) * USUAL_SECONDS), contrasts.min(axis=0) - USUAL_CONTRAST_DB
     gaps = np.ptp([np.log(seconds), snrs, contrasts, narrow], axis=1)
     # Flat over the gaps that one channel gives, since among those a smaller gap is only chance.
-    one_channel = (1 - gaps[3]) / (1 + np.linalg.norm(gaps[1:3].T / ONE_CHANNEL_GAPS_DB, axis=1) ** 6)
+    one_channel = 1 / (1 + np.linalg.norm(gaps[1:3].T / ONE_CHANNEL_GAPS_DB, axis=1) ** 6)
     novelty = _saturated(novelties.mean(axis=0) - ORDINARY_NOVELTY)
     wordings, rows = needed_rows(known.wordings, pairs)
     overlap = (wordings @ questioned.wordings.T)[rows, pairs[1]] - np.interp(amount, *CHANCE_OVERLAP)

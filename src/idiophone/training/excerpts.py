@@ -220,6 +220,10 @@ def _through_channels(
         treatment = sound.some_channel(channel, rng)
         whole = sound.cut(WHOLE_DEGRADED_SECONDS, rng).through(channel, treatment.channel_rng(rng), voices)
         yield from ((treatment, piece) for piece in whole.with_pieces(rng))
+        # A room or a microphone stays shared when only one side then goes down a line.
+        if treatment.setup is not None and channel != "telephone" and "telephone" in channels:
+            call = whole.cut(WHOLE_SHIFTED_SECONDS, rng).through("telephone", rng, voices)
+            yield from ((treatment, piece) for piece in call.with_pieces(rng))
 
 
 def _lookalikes(
