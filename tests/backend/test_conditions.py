@@ -38,13 +38,14 @@ def test_conditions_do_not_depend_on_which_side_is_known():
     assert same[0] > forward[0]
 
 
-def test_sides_may_be_one_channel_until_their_noise_or_contrast_clearly_differs_whatever_their_bands():
+def test_sides_may_be_one_channel_until_their_noise_or_contrast_clearly_differs_and_one_room_across_bands():
     changes = [{}, {"snr_db": 32, "contrast_db": 11}, {"snr_db": 5}, {"contrast_db": 4}, {"band": "narrow"}]
     qualities = [replace(Quality(10, "wide", 38, 0, 12), **each) for each in changes]
     plain = Circumstances(np.zeros(N_DIPHONES, np.float32), 0.0)
     sides = Sides([SimpleNamespace(quality=each, circumstances=plain) for each in qualities])
     found = conditions(sides, sides, (np.zeros(5, int), np.arange(5)))
-    np.testing.assert_allclose(column(found, "one channel"), [1, 1, 0, 0, 1], atol=0.05)
+    np.testing.assert_allclose(column(found, "one channel"), [1, 1, 0, 0, 0], atol=0.05)
+    np.testing.assert_allclose(column(found, "one room"), [0, 0, 0, 0, 1], atol=0.05)
 
 
 def test_one_text_in_two_voices_is_shared_wording_and_two_texts_in_one_voice_are_not():

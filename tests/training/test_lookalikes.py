@@ -42,8 +42,8 @@ def test_calibration_meets_shifted_voices_and_its_labels_survive_the_cache():
     assert all(Treatment.from_text(each.to_text()) == each for each in found)
 
 
-def test_a_shared_room_or_microphone_is_also_heard_down_a_line(monkeypatch):
+def test_a_shared_room_is_also_heard_down_a_line(monkeypatch):
     monkeypatch.setattr(Sound, "some_channel", lambda sound, kind, rng: sound.shared_channel(kind))
     excerpts = calibration_excerpts(aligned("john-1.opus"), idiophone.load_model(), np.random.default_rng(0), ())
     heard = {(done.channel, analysis.quality.band) for done, analysis in excerpts if done.setup is not None}
-    assert {(kind, band) for kind in ("room", "microphone") for band in ("wide", "narrow")} <= heard
+    assert {("room", "wide"), ("room", "narrow")} <= heard

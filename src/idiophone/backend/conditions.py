@@ -23,7 +23,7 @@ QUALITY = ("amount", "amount squared", "snr", "contrast", "amount x contrast")
 GAPS = ("gap in duration", "gap in snr", "gap in contrast", "gap in band")
 PLAIN = QUALITY + GAPS
 # The rest are 0 for ordinary voices on channels that clearly differ. Those that are no product run from 0 to 1.
-LIKENESS = ("one channel", "amount x one channel", "novelty", "amount x novelty", "one channel x novelty")
+LIKENESS = ("one channel", "amount x one channel", "one room", "novelty", "amount x novelty", "one channel x novelty")
 WORDING = ("wording", "amount x wording", "novelty x wording")
 NAMES = PLAIN + LIKENESS + WORDING
 
@@ -61,12 +61,13 @@ def conditions(known: Sides, questioned: Sides, pairs: Pairs) -> np.ndarray:
     amount, contrast = -np.log((1 / seconds).sum(axis=0) * USUAL_SECONDS), contrasts.min(axis=0) - USUAL_CONTRAST_DB
     gaps = np.ptp([np.log(seconds), snrs, contrasts, narrow], axis=1)
     # Flat over the gaps that one channel gives, since among those a smaller gap is only chance.
-    one_channel = 1 / (1 + np.linalg.norm(gaps[1:3].T / ONE_CHANNEL_GAPS_DB, axis=1) ** 6)
+    alike = 1 / (1 + np.linalg.norm(gaps[1:3].T / ONE_CHANNEL_GAPS_DB, axis=1) ** 6)
+    one_channel, one_room = alike * (1 - gaps[3]), alike * gaps[3]  # two bands rule out one line, but not one room
     novelty = _saturated(novelties.mean(axis=0) - ORDINARY_NOVELTY)
     wordings, rows = needed_rows(known.wordings, pairs)
     overlap = (wordings @ questioned.wordings.T)[rows, pairs[1]] - np.interp(amount, *CHANCE_OVERLAP)
     quality = [amount, amount**2, snrs.min(axis=0), contrast, amount * contrast]
-    likeness = [one_channel, amount * one_channel, novelty, amount * novelty, one_channel * novelty]
+    likeness = [one_channel, amount * one_channel, one_room, novelty, amount * novelty, one_channel * novelty]
     return with_wording(np.column_stack([*quality, *gaps, *likeness]), _saturated(overlap / OVERLAP_SCALE))
 
 
