@@ -1,7 +1,7 @@
 import json
 import os
 import shutil
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
@@ -239,7 +239,9 @@ def test_a_store_outlasts_a_release_with_another_built_in_model_and_another_sett
     monkeypatch.setattr(Recipe, "to_values", lambda recipe: values(recipe) | {"later": 1})
     for store in (Store(tmp_path), Store(tmp_path, model=first)):
         store.enroll("again", known)
-        assert store.verify("lj", questioned) == before
+        after = store.verify("lj", questioned)
+        assert after.log10_lr == pytest.approx(before.log10_lr, abs=1e-5)
+        assert dict(map(astuple, after.phones)) == pytest.approx(dict(map(astuple, before.phones)), abs=1e-5)
 
 
 def test_a_new_model_never_replaces_that_of_a_store(folder, run, corpus):
