@@ -37,21 +37,18 @@ class Schedule:
         return self.learning_rate * min(1, (step + 1) / WARM_UP_STEPS, remaining)
 
 
-def below(limit: int, *shape: int) -> Tensor:
-    return torch.randint(limit, shape)
-
-
 def crops(tables: Sequence[Tensor], n_frames: int) -> list[Tensor]:
     """The same random run of frames from each row of several (n, n_whole_frames, ...) tables."""
     n, n_whole_frames = tables[0].shape[:2]
-    frames = below(n_whole_frames - n_frames + 1, n, 1) + torch.arange(n_frames)
+    frames = torch.randint(n_whole_frames - n_frames + 1, (n, 1)) + torch.arange(n_frames)
     return [table[torch.arange(n)[:, None], frames] for table in tables]
 
 
 def with_blanks(inputs: Tensor) -> Tensor:
     """(n, n_frames, 64) inputs, of which half have a run of channels blanked."""
-    places = torch.arange(BANK.n_channels) - below(BANK.n_channels, len(inputs), 1, 1)
-    blank = (places >= 0) & (places <= below(WIDEST_BLANK, len(inputs), 1, 1)) & (torch.rand(len(inputs), 1, 1) < 0.5)
+    shape = (len(inputs), 1, 1)
+    places = torch.arange(BANK.n_channels) - torch.randint(BANK.n_channels, shape)
+    blank = (places >= 0) & (places <= torch.randint(WIDEST_BLANK, shape)) & (torch.rand(shape) < 0.5)
     return inputs * ~blank
 
 

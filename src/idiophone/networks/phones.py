@@ -11,7 +11,7 @@ from torch.nn import functional
 from idiophone.core.alignment import ARPABET, N_STATES
 from idiophone.networks.architectures import PhoneNetwork
 from idiophone.networks.examples import BYTE_OFFSET, BYTE_SCALE, PhoneExamples
-from idiophone.networks.fitting import Schedule, below, crops, export, fit, with_blanks
+from idiophone.networks.fitting import Schedule, crops, export, fit, with_blanks
 from idiophone.networks.labels import SILENCE, UNLABELLED
 
 BATCH, CROP_FRAMES = 32, 300
@@ -41,7 +41,7 @@ def train_phone_network(examples: PhoneExamples, loop: dict[str, list], schedule
     tables = [torch.from_numpy(each) for each in examples]
 
     def loss_at(_: int) -> torch.Tensor:
-        rows = below(len(examples.inputs), BATCH)
+        rows = torch.randint(len(examples.inputs), (BATCH,))
         inputs, states = crops([table[rows] for table in tables], CROP_FRAMES)
         with schedule.precision():
             scores = network(with_blanks(inputs / BYTE_SCALE - BYTE_OFFSET)[:, None]).flatten(0, 1)

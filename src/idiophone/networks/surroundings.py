@@ -15,7 +15,6 @@ from idiophone.augmentation.noises import at_level, random_noise
 from idiophone.core.frames import SAMPLE_RATE
 from idiophone.features.spectrogram import BANK, DEAD_CHANNEL, FLOOR
 from idiophone.networks.examples import VOICE_SAMPLES
-from idiophone.networks.fitting import below
 
 N_ROOMS, N_NOISES = 12_000, 2000
 ROOM_SHARE, NOISE_CHANCE = 0.4, 0.6
@@ -36,11 +35,11 @@ class Surroundings:
     def around(self, samples: Tensor) -> Tensor:
         """(n, VOICE_SAMPLES) of unit power, the first rows in rooms and any in noise. An echo wraps round the end."""
         n, n_rooms = len(samples), round(ROOM_SHARE * len(samples))
-        rooms = torch.fft.rfft(self._rooms[below(len(self._rooms), n_rooms)].float(), VOICE_SAMPLES)
+        rooms = torch.fft.rfft(self._rooms[torch.randint(len(self._rooms), (n_rooms,))].float(), VOICE_SAMPLES)
         echoed = torch.fft.irfft(torch.fft.rfft(samples[:n_rooms]) * rooms)
         echoed *= torch.rsqrt(echoed.square().mean(dim=1, keepdim=True) + 1e-9)
         snrs = LEAST_SNR_DB + (MOST_SNR_DB - LEAST_SNR_DB) * torch.rand(n, 1)
-        noises = self._noises[below(len(self._noises), n)].roll(int(torch.randint(VOICE_SAMPLES, ())), 1)
+        noises = self._noises[torch.randint(len(self._noises), (n,))].roll(int(torch.randint(VOICE_SAMPLES, ())), 1)
         gains = 10 ** (-snrs / 20) * (torch.rand(n, 1) < NOISE_CHANCE)
         return torch.cat([echoed, samples[n_rooms:]]).addcmul_(noises, gains)
 

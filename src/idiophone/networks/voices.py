@@ -11,7 +11,7 @@ from torch.nn import functional
 from idiophone.features.spectrogram import BANK, N_NARROW_CHANNELS
 from idiophone.networks.architectures import VoiceNetwork
 from idiophone.networks.examples import VoiceExamples
-from idiophone.networks.fitting import Schedule, below, crops, export, fit, with_blanks
+from idiophone.networks.fitting import Schedule, crops, export, fit, with_blanks
 from idiophone.networks.surroundings import Surroundings, network_inputs
 
 BATCH, CROP_FRAMES = 80, 200
@@ -49,7 +49,7 @@ def train_voice_network(
     low_channels = torch.arange(BANK.n_channels) < N_NARROW_CHANNELS
 
     def loss_at(step: int) -> Tensor:
-        rows = below(len(examples.samples), BATCH)
+        rows = torch.randint(len(examples.samples), (BATCH,))
         samples, speech, classes, telephone = (table[rows] for table in tables)
         inputs, speech = crops([network_inputs(surroundings.around(samples.float())), speech], CROP_FRAMES)
         wide = ~telephone & (torch.rand(BATCH) >= NARROWED_SHARE)
