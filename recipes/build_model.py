@@ -69,12 +69,17 @@ class Training:
         rng = np.random.default_rng(0)
         return export(network, (inputs for _ in range(N_SCALING_PAIRS) for inputs in self.pairs(rng)[0]), **metadata)
 
+    def _start(self, name: str) -> tuple[Network | None, float]:
+        """Give the saved network to go on from, if any, and the learning rate."""
+        if self.options.start:
+            return load_model(self.options.start).networks[name], RESTART_RATE
+        return None, Schedule.learning_rate
+
     def phones(self) -> bytes:
-        options = self.options
-        schedules = [Schedule(n_steps, batch=40, n_uses=5, decay_share=0.8) for n_steps in options.phone_steps]
-        network, loop = train_phone_network(
-            self.heard, self.surroundings, self.recorded.noises, schedules, options.aligned, self.hardware, options.work
-        )
+        options, (start, rate) = self.options, self._start("phones")
+        schedules = [Schedule(n, batch=40, n_uses=5, learning_rate=rate, decay_share=0.8) for n in options.phone_steps]
+        sounds = self.heard, self.surroundings, self.recorded.noises
+        network, loop = train_phone_network(*sounds, schedules, options.aligned, self.hardware, options.work, start)
         return self._exported(network, phone_loop=loop, knows_music=True)
 
     def voices(self) -> bytes:
@@ -86,10 +91,9 @@ class Training:
                 errors = describe_errors(conditions, lambda inputs: self.hardware.infer(network, inputs))
                 tell(f"EER % of held-out speakers after {n_steps} steps: {errors}")
 
-        start = load_model(options.start).networks["voices"] if options.start else None
+        start, rate = self._start("voices")
         name = f"voices-{options.architecture}-{options.short_share}-{options.voice_steps}"
         name += f"-from-{digest(start.onnx)[:8]}" if start else ""
-        rate = RESTART_RATE if start else Schedule.learning_rate
         network = train_speaker_network(
             SPEAKER_NETWORKS[options.architecture],
             self.pairs,
@@ -126,7 +130,7 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--bfloat16", action="store_true", help="for a processor or GPU that computes in it")
     add("--workers", default=0, type=int, help="processes that make examples. A GPU needs a dozen")
     add("--architecture", default="resnet", choices=SPEAKER_NETWORKS, help="of the speaker network")
-    add("--start", type=Path, help="a model whose recogniser is kept, and whose speaker network trains further")
+    add("--start", type=Path, help="a model whose networks train further")
     add("--voice-steps", default=14_400, type=int)
     add(
         "--short-share", default=0.3, type=float, help="of the speaker network's examples, from the sets of short clips"
@@ -150,9 +154,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if options.only != "systems":
         training = Training(options, recorded)
         for name, train in (("phones", training.phones), ("voices", training.voices)):
-            if name == "phones" and options.start and options.only != name:
-                write_atomically(options.work / "phones.onnx", load_model(options.start).networks[name].onnx)
-            elif options.only in (None, "networks", name):
+            if options.only in (None, "networks", name):
                 write_atomically(options.work / f"{name}.onnx", train())
     if options.only in (None, "systems"):
         fit_systems(options, recorded)

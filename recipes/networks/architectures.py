@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from idiophone.systems.encoder import N_FEATURES, STRIDE
+from idiophone.systems.encoder import N_FEATURES
 from networks.labels import SILENCE
 
 Pair = tuple[int, int]  # frequency, time: the convolution kernels are fastest along their last axis
@@ -174,15 +174,14 @@ SPEAKER_NETWORKS: dict[str, Callable[[], FrameNetwork]] = {
 }
 
 
-def phone_network(width: int = 256) -> FrameNetwork:
-    """Gives (batch, n_frames, 118) scores of each phone state and of silence. It runs once for every four frames."""
+def phone_network(width: int = 192) -> FrameNetwork:
+    """Gives (batch, n_frames, 118) scores of each phone state and of silence. It runs once for every two frames."""
     return FrameNetwork(
-        _rectified(1, 32, (5, 5), (2, 2)),
+        _rectified(1, 32, (7, 5), (4, 2)),
         _rectified(32, 48, (3, 3), (2, 1)),
-        _rectified(48, 64, (3, 3), (2, 2)),
-        Regroup(1, 512),
-        _rectified(512, width),
-        *(_residual(width, (1, 3), dilation=dilation) for dilation in (1, 1, 2, 2, 3, 2, 1, 1)),
-        nn.Conv2d(width, STRIDE * (SILENCE + 1), 1),
+        Regroup(1, 384),
+        _rectified(384, width),
+        *(_residual(width, (1, 3), dilation=dilation) for dilation in (1, 2, 3, 5, 2, 1)),
+        nn.Conv2d(width, 2 * (SILENCE + 1), 1),
         n_outputs=SILENCE + 1,
     )

@@ -1,5 +1,6 @@
 """Training the phone recogniser, in passes. Each pass aligns the transcripts for the next."""
 
+import json
 import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -13,12 +14,14 @@ from torch import Tensor, nn
 from idiophone.augmentation.channels import change_speed
 from idiophone.augmentation.noises import Surroundings, at_level, excerpt_of, music, random_noise, tones
 from idiophone.core.arrays import Cache, digest
+from idiophone.core.network import Network
 from idiophone.core.records import ARPABET, N_STATES, SAMPLES_PER_FRAME
 from idiophone.core.terminal import tell, track
 from networks.architectures import phone_network
 from networks.examples import EXAMPLE_FRAMES, EXAMPLE_SAMPLES, network_input, through_any_channel
 from networks.fitting import Example, Hardware, Schedule, crops, fit, masked
 from networks.labels import ANY_PHONE, SILENCE, UNLABELLED, network_labels, sphinx_labels
+from networks.restoring import restore
 from networks.speech import Utterance, Voice, grouped
 
 CROP_FRAMES = 240
@@ -28,6 +31,7 @@ UNTRANSCRIBED_WEIGHT = 0.2  # of a second that only teaches what speech is, agai
 NON_SPEECH_CHANCE, PAUSE_CHANCE = 0.08, 0.15
 NATIVE_CORPUS, NATIVE_SHARE = "librispeech", 0.55  # of the last pass's speech
 ALIGNMENT_PRIOR_WEIGHT = 0.5
+N_RESTORING_EXAMPLES = 96
 SHAPE_STEP_FRAMES = 128  # inputs are padded to a multiple, since torch plans anew for each length
 
 
@@ -128,11 +132,14 @@ def train_phone_network(
     n_aligned: Sequence[int],
     hardware: Hardware,
     work: Path,
+    start: Network | None = None,
 ) -> tuple[nn.Module, dict[str, list]]:
     """Train a pass for each schedule, and return the network and its phone loop.
 
     pocketsphinx labels `n_aligned[0]` utterances of any kind for the first pass, and `n_aligned[1]` of native speech
     for the last. On such speech its boundaries are more exact than the network's, which drift from pass to pass.
+
+    A saved recogniser to `start` from stands for all passes but the last, and aligns everything for that one.
     """
     torch.manual_seed(0)
     network = phone_network()
@@ -142,19 +149,33 @@ def train_phone_network(
         scores = hardware.run(network, masked(inputs))
         return frame_loss(scores.flatten(0, 1), labels.to(hardware.device).long().flatten())
 
-    known = _sample_of_transcribed(utterances, n_aligned[0])
-    labels, folder = sphinx_labels(known, work / "sphinx-labels"), work
-    for index, schedule in enumerate(schedules):
+    if start:
+        rng, unlabelled = (
+            np.random.default_rng(0),
+            [np.full(len(own.frames), UNLABELLED, np.int8) for own in utterances],
+        )
+        maker = ExampleMaker(*_voices(utterances, unlabelled), surroundings, non_speech)
+        restore(network, start.onnx, np.stack([maker(rng)[0] for _ in range(N_RESTORING_EXAMPLES)]))
+        loop, folder = json.loads(start.metadata["phone_loop"]), work / f"phones-from-{digest(start.onnx)[:8]}"
+    else:
+        known, folder = _sample_of_transcribed(utterances, n_aligned[0]), work
+        labels = sphinx_labels(known, work / "sphinx-labels")
+    for index, schedule in list(enumerate(schedules))[-1 if start else 0 :]:
         # Each pass lies inside the folder of the one before, so a change of steps redoes only what follows it.
-        if index:
-            saved = Cache(folder / "labels")
-            known, labels = utterances, _realigned(utterances, network, phone_loop(labels), hardware, saved)
-        folder /= f"phones-{schedule.n_steps}"
+        if index or start:
+            known, labels = utterances, _realigned(utterances, network, loop, hardware, Cache(folder / "labels"))
+        folder, loop = folder / f"phones-{schedule.n_steps}", phone_loop(labels)
         voices, chances = _voices(known, labels)
-        if index == len(schedules) - 1 and (native := [own for own in utterances if own.corpus == NATIVE_CORPUS]):
-            native = _sample_of_transcribed(native, n_aligned[1])
-            exact, exact_chances = _voices(native, sphinx_labels(native, work / "sphinx-labels"))
+        if index == len(schedules) - 1 and (native := [own for own in known if own.corpus == NATIVE_CORPUS]):
+            if start:
+                native_labels = [
+                    states for own, states in zip(known, labels, strict=True) if own.corpus == NATIVE_CORPUS
+                ]
+            else:
+                native = _sample_of_transcribed(native, n_aligned[1])
+                native_labels = sphinx_labels(native, work / "sphinx-labels")
+            exact, exact_chances = _voices(native, native_labels)
             voices, chances = voices + exact, np.r_[(1 - NATIVE_SHARE) * chances, NATIVE_SHARE * exact_chances]
         maker = ExampleMaker(voices, chances, surroundings, non_speech)
         fit(network, maker, loss_of, replace(schedule, seed=index), hardware, folder / "phones.checkpoint")
-    return network, phone_loop(labels)
+    return network, loop

@@ -48,6 +48,7 @@ def test_the_recipe_writes_networks_and_a_model_that_scores(corpus, tmp_path):
     build_model.main([str(speech), str(speech), *steps, *further])
     continued = Network((tmp_path / "further/voices.onnx").read_bytes(), "voices")
     assert {"103/1240", "john1/1"} <= set(json.loads(continued.metadata["heard"]))
+    assert "knows_music" in Network((tmp_path / "further/phones.onnx").read_bytes(), "phones").metadata
 
     networks = {name: Network((tmp_path / f"{name}.onnx").read_bytes(), name) for name in ("phones", "voices")}
     heard = {key.partition("/")[0] for key in json.loads(networks["voices"].metadata["heard"])}
@@ -126,8 +127,9 @@ def test_both_networks_together_take_at_most_a_fifth_of_a_gmac_for_a_second(name
     assert 0.1e9 < counter.get_total_flops() / 2 <= 0.2e9
 
 
-def test_a_saved_speaker_network_is_restored_to_what_it_gave():
-    saved, network = idiophone.load_model().networks["voices"], architectures.resnet()
+@pytest.mark.parametrize(("name", "architecture"), [("voices", "resnet"), ("phones", "phones")])
+def test_a_saved_network_is_restored_to_what_it_gave(name, architecture):
+    saved, network = idiophone.load_model().networks[name], NETWORKS[architecture]()
     inputs = network_input(read_audio(EXAMPLES / "known.wav").samples[:48_240], "wide")[None].astype(np.float32)
     restore(network, saved.onnx, inputs[:, :100])
     found, expected = fitting.Hardware().infer(network, inputs), saved(inputs[None])
