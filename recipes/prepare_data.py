@@ -27,6 +27,8 @@ from idiophone.io.corpus import AUDIO_SUFFIXES, read_corpus, write_manifest
 N_CALIBRATION_READERS_OF_EACH_SEX = 20
 WHOLE_SUBSETS = ("dev-clean", "dev-other", "train-clean-5")  # which the calibration readers are drawn from
 HELD_OUT_IN_THIRDS = ("common-voice", "speech-commands")
+# In the cohort these would take out what their shared words add, and no user's pass-phrase is in the cohort.
+FEW_WORDS = ("an4", "speech-commands")
 MAX_POPULATION_CLIPS = 24  # of a speaker
 MIN_POPULATION_CLIPS = {"speech-commands": 5}  # of a second each
 NOT_FREE = ("1-40730-A", "2-96460-A", "pink-noise", "white-noise")  # noises under Sampling+ or share-alike licences
@@ -125,7 +127,9 @@ def population(speech: list[Recording], background: Path) -> Iterator[Recording]
             speakers[corpus, row.speaker].append(row)
     for (corpus, _), rows in speakers.items():
         if len(rows) >= MIN_POPULATION_CLIPS.get(corpus, 1):
-            yield from random.Random(0).sample(rows, min(len(rows), MAX_POPULATION_CLIPS))
+            use = {"use": "calibration"} if corpus in FEW_WORDS else {}
+            chosen = random.Random(0).sample(rows, min(len(rows), MAX_POPULATION_CLIPS))
+            yield from (replace(row, columns=row.columns | use) for row in chosen)
 
 
 def noises(folder: Path) -> list[Recording]:

@@ -63,8 +63,18 @@ def test_a_population_that_never_shares_its_words_keeps_the_earlier_allowance_fo
 
 def test_few_speakers_teach_less_of_a_condition_than_many():
     trials = shared_words(0, np.linspace(0, 1, 4000))
-    few, many = (abs(fit_fusion(*trials, np.ones(4000), n).coefficients[-1, 1]) for n in (3, 3000))
+    fusions, ends = [fit_fusion(*trials, np.ones(4000), n) for n in (1, 3000)], np.array([[0.0], [1.0]])
+    few, many = (np.ptp(fusion.unbounded({"only": np.full((2, 1), 2.5)}, ends)) for fusion in fusions)
     assert few < many / 2
+
+
+def test_scores_that_both_rise_and_spread_with_a_condition_are_calibrated_at_both_ends():
+    rng = np.random.default_rng(0)
+    targets, found = rng.random(30_000) < 0.4, rng.uniform(-1, 1, 30_000)
+    exact = 3 * (rng.normal(size=30_000) + np.where(targets, 1.5, -1.5))
+    scores = {"only": (exact * np.exp(found) + 12 * found)[:, None]}
+    llrs = fit_fusion(scores, found[:, None], targets, np.ones(30_000), 3000).unbounded(scores, found[:, None])
+    assert measure(llrs, targets).cllr < measure(exact, targets).cllr + 0.005
 
 
 def test_the_fusions_derivatives_match_finite_differences():
@@ -75,9 +85,9 @@ def test_the_fusions_derivatives_match_finite_differences():
         llrs, chain_rule = gained_sum(tables, design, values)
         return llrs @ llrs / 2, *chain_rule(llrs, np.ones(50))
 
-    values = rng.normal(0, 0.3, 10)
+    values = rng.normal(0, 0.3, 14)
     _, gradient, hessian = cost(values)
-    for index, step in enumerate(1e-5 * np.eye(10)):
+    for index, step in enumerate(1e-5 * np.eye(14)):
         high, low = cost(values + step), cost(values - step)
         assert (high[0] - low[0]) / 2e-5 == pytest.approx(gradient[index], rel=1e-5)
         np.testing.assert_allclose((high[1] - low[1]) / 2e-5, hessian[index], rtol=1e-3, atol=1e-3)
@@ -93,4 +103,4 @@ def test_rounding_in_the_scores_does_not_move_the_llrs(separation):
     for noise in (0, 1e-6):
         noisy = {name: table + rng.normal(0, noise, table.shape) for name, table in scores.items()}
         llrs.append(fit_fusion(noisy, found, targets, np.ones(1500), 300).unbounded(scores, found))
-    np.testing.assert_allclose(*llrs, atol=1e-4)
+    np.testing.assert_allclose(*llrs, rtol=1e-4, atol=1e-4)

@@ -4,10 +4,13 @@ from scipy.ndimage import uniform_filter1d
 from synthetic import EXAMPLES
 
 import idiophone
+from idiophone.backend import quality
 from idiophone.backend.quality import SHARED_WORDING
 from idiophone.core.records import Audio
+from idiophone.features.fbank import BANDS
 from idiophone.io.audio import read_audio
 from idiophone.model.voiceprint import merge_voiceprints
+from idiophone.systems.view import View
 
 pytestmark = pytest.mark.slow
 
@@ -48,6 +51,22 @@ def test_a_gate_is_shared_processing_only_if_both_sides_have_it():
     known = voiceprint("john-1.opus", gated)
     both, one = (measured(known, other) for other in (voiceprint("cori-2.opus", gated), voiceprint("cori-2.opus")))
     assert both["processing"] > one["processing"] + 0.7
+
+
+def test_a_filter_is_shared_colouring_only_if_both_sides_have_it():
+    def combed(samples):
+        return samples + 0.9 * np.roll(samples, 37)
+
+    known = voiceprint("john-1.opus", combed)
+    both, one = (measured(known, other) for other in (voiceprint("cori-2.opus", combed), voiceprint("cori-2.opus")))
+    assert both["colouring"] > one["colouring"] + 0.7
+
+
+def test_the_variances_of_sampled_frames_are_those_of_the_whole_recordings_cepstra(monkeypatch):
+    view = View(idiophone.load_model().analyse(read_audio(EXAMPLES / "john-1.opus")), "wide")
+    whole = np.log(view.features(quality.CEPSTRA)[view.speech_frames[::9]].var(axis=0))
+    monkeypatch.setattr(quality, "MAX_MEASURED_FRAMES", len(view.speech_frames) // 8)
+    np.testing.assert_allclose(quality.measure_side_info(view).variances[BANDS.index("wide")], whole, atol=0.05)
 
 
 @pytest.mark.parametrize("seconds", [2, 4, 10])

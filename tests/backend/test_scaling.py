@@ -1,7 +1,14 @@
 import numpy as np
 import pytest
 
-from idiophone.backend.fusion import combine_fusions, fit_fusion, fit_scales, gaussian_fusion, restrict_fusion
+from idiophone.backend.fusion import (
+    combine_fusions,
+    design_matrix,
+    fit_fusion,
+    fit_scales,
+    gaussian_fusion,
+    restrict_fusion,
+)
 
 
 def true_log_ratios(n, seed, mean=2.0):
@@ -42,4 +49,6 @@ def test_scales_fold_into_a_fusion_exactly():
     np.testing.assert_allclose(both.unbounded(scores, conditions), expected, atol=1e-9)
     parts = both.parts(scores, conditions)[0]
     less = restrict_fusion(both, ["a", "new"]).unbounded(scores, conditions)
-    np.testing.assert_allclose(less, expected - parts["b"][:, 0], atol=1e-9)
+    centre = design_matrix(conditions, both.condition_range) @ both.centres[1]
+    gain = parts["b"][:, 0] / (second * both.weights["b"])
+    np.testing.assert_allclose(less, expected - parts["b"][:, 0] + gain * centre, atol=1e-9)

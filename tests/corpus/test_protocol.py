@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -87,3 +88,29 @@ def test_speakers_whom_a_network_heard_never_calibrate():
     heard = {f"s{speaker}" for speaker in range(12)}
     chosen = {session.speaker for session in calibration_sessions(SESSIONS, heard, 60, np.random.default_rng(0))}
     assert chosen == {f"s{speaker}" for speaker in range(12, 20)}
+
+
+def test_drawing_only_some_trials_leaves_those_as_recorded_their_weight(monkeypatch):
+    def weight_as_recorded():
+        examples, trials = trials_of(2, (*PLAIN, *map(Augmentation, ("room", "noise", "microphone", "telephone"))))
+        untouched = np.array([example.label.augmentation.channel is None for example in examples])
+        rows = untouched[trials.pairs[0]] & untouched[trials.pairs[1]]
+        return len(rows), trials.importance[rows].sum() / trials.importance.sum()
+
+    n_all, exact = weight_as_recorded()
+    monkeypatch.setattr("idiophone.corpus.protocol.MAX_TRIALS_OF_A_KIND", 3000)
+    n_some, found = weight_as_recorded()
+    assert n_some < n_all / 5
+    assert found == pytest.approx(exact, abs=0.02)
+
+
+def test_a_corpus_that_only_calibrates_gives_more_than_half_of_its_speakers():
+    def chosen(use):
+        marked = [
+            replace(own, recordings=tuple(replace(row, columns=row.columns | {"use": use}) for row in own.recordings))
+            for own in one_session_corpus("a")
+        ]
+        found = calibration_sessions(SESSIONS + marked, set(), 99, np.random.default_rng(0))
+        return len({session.speaker for session in found if session.corpus == "a"})
+
+    assert (chosen(""), chosen("calibration")) == (6, 9)

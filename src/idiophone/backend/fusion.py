@@ -1,8 +1,8 @@
 """Fusion and calibration: from the systems' scores to a natural-log likelihood ratio (LLR), by minimising Cllr.
 
-    LLR = bias(q) + sum over systems s of gain_s(q) * (sum over columns c of weight_sc * score_sc)
+    LLR = bias(q) + sum over systems s of gain_s(q) * (sum over columns c of weight_sc * score_sc - centre_s(q))
 
-Here q is the trial's conditions, the bias is linear in q, and so is the log of each gain. Gains and weights are
+Here q is the trial's conditions. The bias, the centres and the log of each gain are linear in q. Gains and weights are
 positive, so at given q the LLR rises with every score. It is a sum, so the parts that users see add up to it exactly.
 
 `fit_fusion` fits all of that, as one regression. `fit_scales` recalibrates it on a few speakers, and
@@ -26,6 +26,7 @@ ChainRule = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 LlrModel = Callable[[np.ndarray], tuple[np.ndarray, ChainRule]]  # from parameters to (n_trials,) LLRs
 # The deviations of the normal priors: on a gain's log or the bias, and on what a condition or a column does to those.
 LEVEL_DEVIATION, EFFECT_DEVIATION = 3.0, 1.0
+CENTRE_DEVIATION = 1.0  # in deviations of the non-targets' scores
 MAX_LOG_GAIN = 20  # so that a wild step cannot overflow
 GRADIENT_TOLERANCE = 1e-9
 MIN_CURVATURE = 1e-15  # less would give subnormal floats, which are slow
@@ -44,20 +45,21 @@ MAX_NEURAL_STEPS = 100
 class Fusion:
     weights: Mapping[str, np.ndarray]  # for each system, (n_columns,)
     coefficients: np.ndarray  # (n_systems + 1, n_conditions + 1): each log gain, then the bias
+    centres: np.ndarray  # (n_systems, n_conditions + 1): what the conditions alone add to each system's total
     condition_range: np.ndarray  # (2, n_conditions) what training covered; nothing is extrapolated past it
     bounds: tuple[float, float] = (-np.inf, np.inf)  # the LLRs that the training trials support
 
     def parts(self, scores: Scores, conditions: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """Return what each system's (n_trials, n_columns) scores add to the LLR, and the (n_trials,) bias."""
-        terms = design_matrix(conditions, self.condition_range) @ self.coefficients.T
-        gains = np.exp(terms[:, :-1, None])
-        parts = {name: gains[:, i] * scores[name] * weights for i, (name, weights) in enumerate(self.weights.items())}
-        return parts, terms[:, -1]
+        """Return what each system's (n_trials, n_columns) scores add to the LLR, and the (n_trials,) offset."""
+        design = design_matrix(conditions, self.condition_range)
+        gains = np.exp(design @ self.coefficients[:-1].T)
+        parts = {name: gains[:, [i]] * scores[name] * weights for i, (name, weights) in enumerate(self.weights.items())}
+        return parts, design @ self.coefficients[-1] - np.vecdot(gains, design @ self.centres.T)
 
     def unbounded(self, scores: Scores, conditions: np.ndarray) -> np.ndarray:
         """Compute (n_trials,) LLRs, for ranking. Clip them to `bounds` before reporting them."""
-        parts, bias = self.parts(scores, conditions)
-        return bias + sum(part.sum(axis=1) for part in parts.values())
+        parts, offset = self.parts(scores, conditions)
+        return offset + sum(part.sum(axis=1) for part in parts.values())
 
 
 def design_matrix(conditions: np.ndarray, condition_range: np.ndarray) -> np.ndarray:
@@ -116,30 +118,36 @@ def minimise_cllr(
 def gained_sum(tables: Sequence[np.ndarray], design: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, ChainRule]:
     """Compute the fusion as an `LlrModel`, for (n_trials, n_columns) tables and an (n_trials, n_terms) design.
 
-    `values` are the (n_tables + 1, n_terms) coefficients of the log gains and the bias, then each weight's log.
+    `values` are the (n_tables + 1, n_terms) coefficients of the log gains and the bias. Then come, for each table,
+    the logs of its (n_columns,) weights and the (n_terms,) coefficients of its centre.
     """
     n_terms, n_coefficients = design.shape[1], (len(tables) + 1) * design.shape[1]
-    edges = np.cumsum([n_coefficients, *(table.shape[1] for table in tables)])
-    weights = [slice(start, end) for start, end in pairwise(edges)]
+    edges = np.cumsum([n_coefficients, *(table.shape[1] + n_terms for table in tables)])
+    insides = [slice(start, end) for start, end in pairwise(edges)]
     terms = values[:n_coefficients].reshape(-1, n_terms) @ design.T
     gains = np.exp(np.minimum(terms[:-1], MAX_LOG_GAIN))
-    tables = [table * np.exp(np.minimum(values[own], MAX_LOG_GAIN)) for table, own in zip(tables, weights, strict=True)]
-    totals = gains * [table.sum(axis=1) for table in tables]
+    log_weights, centres = zip(*(np.split(values[own], [-n_terms]) for own in insides), strict=True)
+    tables = [table * np.exp(np.minimum(own, MAX_LOG_GAIN)) for table, own in zip(tables, log_weights, strict=True)]
+    totals = gains * ([table.sum(axis=1) for table in tables] - np.array(centres) @ design.T)
 
     def chain_rule(slopes: np.ndarray, curvatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         gradient, hessian = np.zeros(len(values)), np.zeros((len(values), len(values)))
         for rows in batches(len(design), HESSIAN_BLOCK):
             by_gain = [total[rows, None] * design[rows] for total in totals]
-            by_weight = [gain[rows, None] * table[rows] for gain, table in zip(gains, tables, strict=True)]
-            jacobian, sloped = np.hstack([*by_gain, design[rows], *by_weight]), design[rows].T * slopes[rows]
+            by_inside = [
+                gain[rows, None] * np.hstack([table[rows], -design[rows]])
+                for gain, table in zip(gains, tables, strict=True)
+            ]
+            jacobian, sloped = np.hstack([*by_gain, design[rows], *by_inside]), design[rows].T * slopes[rows]
             gradient += slopes[rows] @ jacobian
             # Rounding in the Hessian changes the path, and not where it ends.
             weighed = np.multiply(jacobian, np.sqrt(curvatures[rows, None]), dtype=np.float32)
             hessian += weighed.T @ weighed
-            for index, own in enumerate(weights):  # the LLR's own second derivatives
-                gain, mixed = slice(index * n_terms, (index + 1) * n_terms), sloped @ by_weight[index]
+            for index, own in enumerate(insides):  # the LLR's own second derivatives
+                gain, mixed = slice(index * n_terms, (index + 1) * n_terms), sloped @ by_inside[index]
                 hessian[gain, gain] += sloped @ by_gain[index]
-                hessian[own, own] += np.diag(mixed[0])  # the design's first term is 1
+                weights = np.arange(own.start, own.stop - n_terms)
+                hessian[weights, weights] += mixed[0, :-n_terms]  # the design's first term is 1
                 hessian[gain, own] += mixed
                 hessian[own, gain] += mixed.T
         return gradient, hessian
@@ -166,21 +174,30 @@ def fit_fusion(
     tables = [
         np.divide(table, spread, dtype=np.float64) for table, spread in zip(scores.values(), spreads, strict=True)
     ]
-    start = np.zeros((len(tables) + 1, design.shape[1]))
+    start, centres = np.zeros((len(tables) + 1, n_terms := design.shape[1])), np.zeros((len(tables), n_terms))
     if earlier is not None:
         effects = dict(zip(earlier.weights, earlier.coefficients[:-1, 1:], strict=True))
         usual = earlier.coefficients[:-1, 1:].mean(axis=0)
         start[:, 1:] = [*(effects.get(name, usual) for name in scores), earlier.coefficients[-1, 1:]]
-    edges = np.cumsum([start.size, *(table.shape[1] for table in tables)])
-    deviations = np.full(edges[-1], EFFECT_DEVIATION)
-    deviations[: start.size : design.shape[1]] = LEVEL_DEVIATION
-    prior, shares = np.r_[start.ravel(), np.zeros(edges[-1] - start.size)], cllr_weights(targets, importance)
-    ridges = deviations**-2 / _as_speakers(targets, importance, n_speakers).sum()
-    best = minimise_cllr(partial(gained_sum, tables, design), targets, shares, prior, ridges)
-    coefficients, *log_weights = np.split(best, edges[:-1])
+        # An earlier centre is of weighted scores, and these start with weights of 1.
+        known = {
+            name: own / earlier.weights[name].mean() for name, own in zip(earlier.weights, earlier.centres, strict=True)
+        }
+        centres[:] = [known.get(name, centres[0]) / spread for name, spread in zip(scores, spreads, strict=True)]
+    outside = np.full(start.shape, EFFECT_DEVIATION)
+    outside[:, 0] = LEVEL_DEVIATION
+    priors, deviations = [start.ravel()], [outside.ravel()]
+    for table, centre in zip(tables, centres, strict=True):
+        priors += [np.zeros(table.shape[1]), centre]
+        deviations += [np.full(table.shape[1], EFFECT_DEVIATION), np.full(n_terms, CENTRE_DEVIATION)]
+    ridges = np.concatenate(deviations) ** -2 / _as_speakers(targets, importance, n_speakers).sum()
+    model, shares = partial(gained_sum, tables, design), cllr_weights(targets, importance)
+    best = minimise_cllr(model, targets, shares, np.concatenate(priors), ridges)
+    coefficients, *insides = np.split(best, np.cumsum([len(part) for part in priors[:-1]]))
     coefficients = coefficients.reshape(start.shape)
     coefficients[:-1, 0] -= np.log(spreads)
-    return Fusion(dict(zip(scores, map(np.exp, log_weights), strict=True)), coefficients, condition_range)
+    weights = dict(zip(scores, map(np.exp, insides[::2]), strict=True))
+    return Fusion(weights, coefficients, np.array(insides[1::2]) * np.array(spreads)[:, None], condition_range)
 
 
 def fit_scales(
@@ -216,14 +233,15 @@ def combine_fusions(fusions: Sequence[Fusion], scales: np.ndarray, offset: float
     bias = scales @ np.array([fusion.coefficients[-1] for fusion in fusions])
     bias[0] += offset
     weights = {name: own for fusion in fusions for name, own in fusion.weights.items()}
-    return replace(fusions[0], weights=weights, coefficients=np.vstack([*gains, bias]), bounds=Fusion.bounds)
+    arrays = {"coefficients": np.vstack([*gains, bias]), "centres": np.vstack([fusion.centres for fusion in fusions])}
+    return replace(fusions[0], weights=weights, bounds=Fusion.bounds, **arrays)
 
 
 def restrict_fusion(fusion: Fusion, names: Sequence[str]) -> Fusion:
     """Drop from a fusion the systems that are not in `names`."""
     rows = [row for row, name in enumerate(fusion.weights) if name in names]
     weights = {name: own for name, own in fusion.weights.items() if name in names}
-    return replace(fusion, weights=weights, coefficients=fusion.coefficients[[*rows, -1]])
+    return replace(fusion, weights=weights, coefficients=fusion.coefficients[[*rows, -1]], centres=fusion.centres[rows])
 
 
 def gaussian_fusion(name: str, scores: np.ndarray, targets: np.ndarray, like: Fusion) -> Fusion:
@@ -235,7 +253,7 @@ def gaussian_fusion(name: str, scores: np.ndarray, targets: np.ndarray, like: Fu
     gain = max((same.mean() - different.mean()) / max((same.var() + different.var()) / 2, 1e-12), MIN_SCALE)
     coefficients = np.zeros((2, like.coefficients.shape[1]))
     coefficients[:, 0] = np.log(gain), -gain * (same.mean() + different.mean()) / 2
-    return Fusion({name: np.ones(scores.shape[1])}, coefficients, like.condition_range)
+    return Fusion({name: np.ones(scores.shape[1])}, coefficients, np.zeros_like(coefficients[:1]), like.condition_range)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,9 @@
 """Quality measures: what a calibration knows of a trial besides its scores. These are the trial's conditions.
 
 Scores are measured from the model's population, so whatever sets both recordings apart from it looks like a shared
-voice. Two measures say how much of that there is. *Wording* is the overlap of the two sides' words. *Processing* is
-the overlap of their dynamics, which noise, echo, denoisers, gates and overdrive all shape.
+voice. Three measures say how much of that there is. *Wording* is the overlap of the two sides' words. *Processing* is
+the overlap of their cepstra's variances, which noise, echo, denoisers, gates and overdrive all shape. *Colouring* is
+the overlap of their long-term spectra, which a microphone or a filter shapes.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +14,8 @@ import numpy as np
 
 from idiophone.core.arrays import Arrays
 from idiophone.core.records import Alignment
-from idiophone.features.fbank import N_NARROW_CHANNELS, Band
+from idiophone.features.fbank import BANDS, Band
+from idiophone.features.mfcc import FLOOR_DB, MfccSettings, cepstral_features, shared_fbank
 from idiophone.features.quality import Quality
 from idiophone.systems.base import Pairs
 from idiophone.systems.compensation import fit_whitening, needed_rows
@@ -21,11 +23,12 @@ from idiophone.systems.view import View
 
 N_DIPHONES = 1536  # all of English's fit, and those of a larger inventory share places
 RARE_SHARE = 1e-3  # added to each diphone's share, or one rare word would count as a shared text
-SUBBAND_CHANNELS = 4
-QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)  # of a sub-band's level in speech
-MIN_ENERGY = 0.01
-MAX_DYNAMICS_FRAMES = 3000
-WHITENING_FLOOR = 0.5
+CEPSTRA = MfccSettings(n_cepstra=20, deltas=True, floor_db=FLOOR_DB)
+DELTA_REACH = 2  # frames either side
+MIN_ENERGY, MIN_VARIANCE = 1e-3, 1e-6
+MAX_MEASURED_FRAMES = 1500
+WHITENING_FLOORS = {"processing": 1.0, "colouring": 0.1}
+CLEAN_CONTRAST_DB = 12.0  # only a gate or a denoiser gives more
 SHARED_WORDING = 0.8  # which unrelated texts seldom pass
 TYPICAL_SECONDS = 3.0  # the amount of speech is squared about this
 
@@ -37,7 +40,8 @@ class SideInfo:
     """What a voiceprint keeps of its recordings for the quality measures, and for sharing a ratio among phones."""
 
     wording: np.ndarray = field(default_factory=lambda: np.zeros(0))  # (N_DIPHONES,) counts
-    dynamics: np.ndarray = field(default_factory=lambda: np.zeros(0))  # (n_subbands, 4) log levels under the loudest
+    variances: np.ndarray = field(default_factory=lambda: np.zeros(0))  # (n_bands, 40) logs, of CEPSTRA
+    spectrum: np.ndarray = field(default_factory=lambda: np.zeros(0))  # (64,) log mean energies of the speech
     phone_frames: np.ndarray = field(default_factory=lambda: np.zeros(0))  # (n_phones,)
     novelty: np.ndarray = field(default_factory=lambda: np.zeros(0))  # (1,) for a model of format 1, which has its own
 
@@ -76,13 +80,15 @@ def phone_frames(alignment: Alignment) -> np.ndarray:
 
 
 def measure_side_info(view: View) -> SideInfo:
-    frames = view.speech_frames[:: len(view.speech_frames) // MAX_DYNAMICS_FRAMES + 1]
-    energies = view.analysis.energies[frames].reshape(len(frames), -1, SUBBAND_CHANNELS)
-    ranks = (np.array(QUANTILES) * (len(frames) - 1)).astype(int)
-    levels = np.log(np.sort((energies @ np.ones(SUBBAND_CHANNELS, np.float32)).T)[:, ranks] + np.float32(MIN_ENERGY))
+    frames = view.speech_frames[:: len(view.speech_frames) // MAX_MEASURED_FRAMES + 1]
+    around = frames[:, None] + np.arange(-DELTA_REACH, DELTA_REACH + 1)
+    around = np.unique(around.clip(0, len(view.analysis.energies) - 1))
+    energies, frames = view.analysis.energies[around], np.searchsorted(around, frames)
+    variances = [cepstral_features(CEPSTRA, shared_fbank(energies, band), frames)[frames].var(axis=0) for band in BANDS]
     return SideInfo(
         diphone_counts(view.alignment),
-        np.ascontiguousarray(levels[:, :-1] - levels[:, -1:]),
+        np.log(np.array(variances) + np.float32(MIN_VARIANCE)),
+        np.log(energies[frames].mean(axis=0) + np.float32(MIN_ENERGY)),
         phone_frames(view.alignment),
     )
 
@@ -105,7 +111,10 @@ def pair_products(known: np.ndarray, questioned: np.ndarray, pairs: Pairs) -> np
 class QualityMeasures:
     """Measures trials in one band against a population's `reference`."""
 
-    names: ClassVar[tuple[str, ...]] = ("amount", "amount squared", "wording", "processing", "two bands")
+    names: ClassVar[tuple[str, ...]] = (
+        *("amount", "amount squared", "contrast", "two bands"),
+        *("wording", "processing", "colouring"),
+    )
     # For a measure: the value from which it weakens a ratio enough to tell the user, and what to say.
     allowances: ClassVar[Mapping[str, tuple[float, str]]] = {
         "wording": (
@@ -118,6 +127,11 @@ class QualityMeasures:
             "Both recordings have the same unusual noise, echo or processing, which makes strangers sound alike, and "
             "the ratio allows for that. Cleaner or unprocessed recordings would give stronger evidence.",
         ),
+        "colouring": (
+            1.5,
+            "Both recordings have the same unusual tone, as from one microphone or filter, which makes strangers sound "
+            "alike, and the ratio allows for that.",
+        ),
     }
 
     band: Band
@@ -125,16 +139,19 @@ class QualityMeasures:
 
     @classmethod
     def fit(cls, band: Band, population: Sequence[SideInfo]) -> Self:
-        counts, dynamics = np.sum([own.wording for own in population], 0), _dynamics(population, band)
-        centre = dynamics.mean(axis=0)
-        whitening = fit_whitening(dynamics - centre, WHITENING_FLOOR)
-        whitening /= np.sqrt(np.square((dynamics - centre) @ whitening).sum(axis=1).mean() + 1e-9)
-        return cls(band, {"diphones": counts / max(counts.sum(), 1), "centre": centre, "whitening": whitening})
+        counts = np.sum([own.wording for own in population], 0)
+        reference = {"diphones": counts / max(counts.sum(), 1)}
+        for name, profiles in _profiles(population, band).items():
+            deviations = profiles - profiles.mean(axis=0)
+            whitening = fit_whitening(deviations, WHITENING_FLOORS[name])
+            whitening /= np.sqrt(np.square(deviations @ whitening).sum(axis=1).mean() + 1e-9)
+            reference |= {f"{name} centre": profiles.mean(axis=0), f"{name} whitening": whitening}
+        return cls(band, reference)
 
     def recentred(self, population: Sequence[SideInfo]) -> Self:
-        """Measure from another population's usual words and dynamics, on the same scale."""
-        found = self.fit(self.band, population).reference
-        return type(self)(self.band, found | {"whitening": self.reference["whitening"]})
+        """Measure from what is usual in another population, on the same scales."""
+        scales = {name: array for name, array in self.reference.items() if name.endswith("whitening")}
+        return type(self)(self.band, self.fit(self.band, population).reference | scales)
 
     def side_info(self, view: View) -> SideInfo:
         """Measure a recording in its own band."""
@@ -145,9 +162,13 @@ class QualityMeasures:
         counts = np.stack([side.wording for side in sides])
         return (
             np.array([recording.quality.speech_seconds for recording in recordings]),
+            np.array([min(recording.quality.contrast_db, CLEAN_CONTRAST_DB) for recording in recordings]),
             np.array([recording.quality.band == "narrow" for recording in recordings]),
             excess_counts(counts, reference["diphones"]) / np.maximum(counts.sum(axis=1, keepdims=True), 1),
-            (_dynamics(sides, self.band) - reference["centre"]) @ reference["whitening"],
+            *(
+                (profiles - reference[f"{name} centre"]) @ reference[f"{name} whitening"]
+                for name, profiles in _profiles(sides, self.band).items()
+            ),
         )
 
     def against(self, known: Sequence[HasQuality]) -> TrialConditions:
@@ -155,17 +176,23 @@ class QualityMeasures:
         known_sides = self._sides(known)
 
         def conditions(questioned: Sequence[HasQuality], pairs: Pairs) -> np.ndarray:
-            seconds, narrow, wordings, dynamics = zip(known_sides, self._sides(questioned), strict=True)
-            amount = -np.log((1 / seconds[0][pairs[0]] + 1 / seconds[1][pairs[1]]) * TYPICAL_SECONDS)
-            # Both are compressed, or a few pass-phrases and gates would set their whole ranges.
+            *numbers, wordings, variances, spectra = zip(known_sides, self._sides(questioned), strict=True)
+            seconds, contrasts, narrow = (np.stack([first[pairs[0]], second[pairs[1]]]) for first, second in numbers)
+            amount = -np.log((1 / seconds).sum(axis=0) * TYPICAL_SECONDS)
+            # The overlaps are compressed, or a few pass-phrases and gates would set their whole ranges.
             wording = np.log1p(2 * np.maximum(pair_products(*wordings, pairs), 0))
-            processing = np.arcsinh(2 * pair_products(*dynamics, pairs))
-            return np.column_stack([amount, amount**2, wording, processing, narrow[0][pairs[0]] ^ narrow[1][pairs[1]]])
+            overlaps = [np.arcsinh(2 * pair_products(*profiles, pairs)) for profiles in (variances, spectra)]
+            return np.column_stack(
+                [amount, amount**2, contrasts.min(axis=0), narrow[0] ^ narrow[1], wording, *overlaps]
+            )
 
         return conditions
 
 
-def _dynamics(sides: Sequence[SideInfo], band: Band) -> np.ndarray:
-    """Gather (n, n_numbers) dynamics from the sub-bands that a band has."""
-    subbands = slice(1, N_NARROW_CHANNELS // SUBBAND_CHANNELS) if band == "narrow" else slice(None)
-    return np.stack([side.dynamics[subbands].ravel() for side in sides])
+def _profiles(sides: Sequence[SideInfo], band: Band) -> dict[str, np.ndarray]:
+    """Gather the (n, n_numbers) profiles in one band whose overlaps are measured. A spectrum's level is taken out."""
+    spectra = shared_fbank(np.stack([side.spectrum for side in sides]), band)
+    return {
+        "processing": np.stack([side.variances[BANDS.index(band)] for side in sides]),
+        "colouring": spectra - spectra.mean(axis=1, keepdims=True),
+    }

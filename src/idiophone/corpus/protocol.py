@@ -18,7 +18,7 @@ from idiophone.core.errors import InputError
 from idiophone.core.network import Network
 from idiophone.core.records import Recording
 from idiophone.corpus.extract import Example
-from idiophone.corpus.sessions import Augmentation, Session, sessions_of
+from idiophone.corpus.sessions import Session, sessions_of
 from idiophone.io.text import some
 from idiophone.io.trials import Trials
 from idiophone.systems.base import Pairs
@@ -29,7 +29,7 @@ MAX_TRIALS, MAX_MODELS = 200_000, 10_000  # of a list that is made from a corpus
 MAX_KNOWN, MAX_TRIALS_OF_A_KIND = 2000, 80_000  # of the trials that a fusion is fitted on
 SHARED_CHANNEL_SHARE = 0.3  # of the trials' weight. Nothing in two recordings shows for sure whether they share one
 MATCHED_IMPORTANCE = 4.0  # or trials whose sides share a kind of channel would be a small minority
-AS_RECORDED_IMPORTANCE = 3.0  # these are the only trials with nothing simulated in them
+AS_RECORDED_IMPORTANCE = 18.0  # these are the only trials with nothing simulated in them
 
 # Orders in which any first few are a fair sample.
 
@@ -72,9 +72,10 @@ def heard_speakers(sessions: Sequence[Session], networks: Iterable[Network]) -> 
 def calibration_sessions(
     sessions: Sequence[Session], heard: set[str], most: int, rng: np.random.Generator
 ) -> list[Session]:
-    """Choose up to `most` speakers of each corpus, never over half of it, to be kept out of the systems.
+    """Choose up to `most` speakers of each corpus, to be kept out of the systems.
 
-    They have several sessions. Where nobody in a corpus has, each gives the two halves of one.
+    They have several sessions. Where nobody in a corpus has, each gives the two halves of one. Half of the speakers who
+    may fit the systems are left for that.
     """
     by_speaker: defaultdict[str, list[Session]] = defaultdict(list)
     for session in sessions:
@@ -89,7 +90,8 @@ def calibration_sessions(
         able = balanced_by_sex(able, [own[0].sex for own in able], rng)
         if halved:
             able = [session.halves() for session in _most_useful_first([own[0] for own in able])]
-        chosen += chain.from_iterable(able[: min(most, len(speakers) // 2)])
+        spare = len(speakers) - (sum(not own[0].only_calibrates for own in speakers) + 1) // 2
+        chosen += chain.from_iterable(able[: min(most, spare)])
     if len({session.speaker for session in chosen if session.half is None}) < MIN_CALIBRATION_SPEAKERS:
         repeated = {speaker for speaker, own in by_speaker.items() if len(own) > 1}
         known = len(repeated & heard)
@@ -276,27 +278,25 @@ def _corpus_trials(
     usable[rng.permutation(len(examples))[int(MAX_KNOWN * math.sqrt(share)) :]] = False
     same, setups = speakers[:, None] == speakers, _codes([(done.channel, done.setup) for done in augmentations])
     shared = (setups[:, None] == setups) & np.array([done.setup is not None for done in augmentations])
-    weights = np.array([1 - SHARED_CHANNEL_SHARE, SHARED_CHANNEL_SHARE])
-    drawn = [
-        rng.permutation(np.flatnonzero(usable & kind & channels))[: int(share * weight * MAX_TRIALS_OF_A_KIND)]
-        for kind in (same, ~same)
-        for channels, weight in zip((~shared, shared), weights, strict=True)
-    ]
-    known, questioned = np.divmod(np.sort(np.concatenate(drawn)), len(examples))
-    targets, importance = same[known, questioned], _channel_importance(augmentations, (known, questioned))
+    untouched = np.array([done.channel is None for done in augmentations])
+    as_recorded, weights = untouched[:, None] & untouched, np.array([1 - SHARED_CHANNEL_SHARE, SHARED_CHANNEL_SHARE])
+    # Each stratum has an equal part of the trials, each of which then stands for those that were not drawn.
+    strata = [channels for channels in (as_recorded, shared, ~as_recorded & ~shared) if (usable & channels).any()]
+    offered = [np.flatnonzero(usable & kind & channels) for kind in (same, ~same) for channels in strata or [usable]]
+    drawn = [rng.permutation(own)[: int(share * MAX_TRIALS_OF_A_KIND * 2 / len(offered))] for own in offered]
+    stands_for = [len(own) / max(len(part), 1) for own, part in zip(offered, drawn, strict=True)]
+    order = np.argsort(np.concatenate(drawn))
+    known, questioned = np.divmod(np.concatenate(drawn)[order], len(examples))
+    targets, channels = same[known, questioned], _codes([done.channel for done in augmentations])
+    importance = np.repeat(stands_for, [len(part) for part in drawn])[order]
+    importance *= MATCHED_IMPORTANCE ** (channels[known] == channels[questioned])
+    importance *= AS_RECORDED_IMPORTANCE ** as_recorded[known, questioned]
     # A speaker with many sessions has far more pairs of them, but is still one speaker.
-    importance[targets] /= np.sqrt(np.bincount(speakers[known[targets]])[speakers[known[targets]]])
+    importance[targets] /= np.sqrt(np.bincount(speakers[known[targets]], importance[targets])[speakers[known[targets]]])
     # A corpus or a shared channel must be as common among both kinds of trial, or it would itself seem to be evidence.
     own = shared[known, questioned].astype(int)
     cells = 2 * own + targets
     return known, questioned, importance * weights[own] / np.bincount(cells, importance)[cells]
-
-
-def _channel_importance(augmentations: Sequence[Augmentation], pairs: Pairs) -> np.ndarray:
-    """Weigh trials by the kinds of channel on their two sides: (n_trials,)."""
-    channels = _codes([done.channel for done in augmentations])[np.array(pairs)]
-    as_recorded = np.array([done.channel is None for done in augmentations])[np.array(pairs)].all(axis=0)
-    return MATCHED_IMPORTANCE ** (channels[0] == channels[1]) * AS_RECORDED_IMPORTANCE**as_recorded
 
 
 def shared_seconds(first: Recording, second: Recording) -> float:

@@ -49,6 +49,10 @@ class Session:
     def corpus(self) -> str:
         return self.column("corpus")
 
+    @property
+    def only_calibrates(self) -> bool:
+        return self.column("use") == "calibration"
+
     def halves(self) -> list["Session"]:
         return [replace(self, recordings=self.recordings[half::2], half=half) for half in (0, 1)]
 

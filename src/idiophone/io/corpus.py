@@ -51,7 +51,7 @@ _MANIFEST_COLUMNS = {
     "model": ("modelid",),
     "channel_type": (),
 }
-_KEYWORD_COLUMNS = ("role", "channel_type")  # whose letter case means nothing
+_KEYWORD_COLUMNS = ("role", "use", "channel_type")  # whose letter case means nothing
 
 T = TypeVar("T")
 _KALDI_TABLES = ("wav.scp", "segments", "utt2spk", "spk2utt", "spk2gender", "text", "utt2uniq")

@@ -66,6 +66,7 @@ def _band_to_arrays(band: BandModel) -> Arrays:
         name: {
             **flatten({"weights": dict(fusion.weights)}),
             "coefficients": fusion.coefficients,
+            "centres": fusion.centres,
             "condition_range": fusion.condition_range,
             **({"faded": np.isin([*fusion.weights], [*fusion.faded])} if isinstance(fusion, Format1Fusion) else {}),
             "bounds": np.array(fusion.bounds),
@@ -88,7 +89,9 @@ def _band_from_arrays(band: Band, arrays: Arrays, saved: "_SavedBands") -> BandM
         systems[name] = NormalisedSystem(system, cohort_from_arrays(parts["cohorts"].get(name, {})))
     for name, own in parts["fusions"].items():
         weights = {key: own[f"weights/{key}"] for key in (recipe.systems if name == FUSED else [name])}
-        fusions[name] = Fusion(weights, own["coefficients"], own["condition_range"], tuple(own["bounds"].tolist()))
+        centres = own.get("centres", np.zeros_like(own["coefficients"][1:]))  # format 1 has none
+        bounds = tuple(own["bounds"].tolist())
+        fusions[name] = Fusion(weights, own["coefficients"], centres, own["condition_range"], bounds)
         if "faded" in own:
             fusions[name] = Format1Fusion(**vars(fusions[name]), faded=frozenset(compress(weights, own["faded"])))
     measures = QualityMeasures(band, groups["usual"])

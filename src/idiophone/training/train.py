@@ -6,7 +6,6 @@ The speakers who calibrate are kept out of everything before, so the calibration
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
 from operator import attrgetter, methodcaller
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import numpy as np
 from idiophone import __version__
 from idiophone.augmentation.noises import SIMULATED, Surroundings
 from idiophone.backend.normalisation import NormalisedSystem, with_cohort
-from idiophone.backend.quality import SHARED_WORDING, QualityMeasures
+from idiophone.backend.quality import QualityMeasures
 from idiophone.core.arrays import Arrays, Cache, LazyList, digest, file_stamp, flatten, grouped
 from idiophone.core.errors import InputError
 from idiophone.core.terminal import tell, track
@@ -70,7 +69,7 @@ def train_model(
     with located(corpus):
         calibrating = calibration_sessions(sessions, heard, training.most_calibration_speakers, rng)
     held_out = {session.speaker for session in calibrating}
-    offered = _ordered([session for session in sessions if session.speaker not in held_out], rng)
+    offered = _ordered([own for own in sessions if own.speaker not in held_out and not own.only_calibrates], rng)
     calibrating = _ordered(calibrating, rng, MAX_CALIBRATION_SESSIONS)
     max_excerpts = training.most_hours * 3600 / float(np.mean(EXCERPT_SECONDS))
     fitting = offered[: max(1, int(max_excerpts / training.copies))]
@@ -88,7 +87,7 @@ def train_model(
         )
     fitted = {band: _with_speakers(own, band, examples, training.n_cohort, rng) for band, own in stages.bands.items()}
     examples = [example for part in stages.examples(calibrating, calibration=True) for example in part]
-    bands = {band: found for band, own in fitted.items() if (found := _calibrated(*own, band, examples, earlier, rng))}
+    bands = {band: found for band, own in fitted.items() if (found := _calibrated(own, band, examples, earlier, rng))}
     if not bands:
         raise InputError(
             f"{corpus}: too few trials to calibrate on: give more speakers of one sex who have two sessions"
@@ -119,10 +118,10 @@ def _first_examples(sessions: Iterable[list[Example]], most: float) -> tuple[lis
 
 def _with_speakers(
     own: BandModel, band: Band, examples: Sequence[Example], n_cohort: int, rng: np.random.Generator
-) -> tuple[BandModel, np.ndarray]:
+) -> BandModel:
     """Give each system its session compensation, and a cohort that spreads over sexes and speakers.
 
-    The quality measures get their reference too. Also returns (n_members,) the corpus of each of the cohort.
+    The quality measures get their reference too.
     """
     usable = [example for example in examples if band in example.stored.bands]
     speakers = np.unique([example.speaker for example in usable], return_inverse=True)[1]
@@ -133,13 +132,11 @@ def _with_speakers(
         system = normalised.system.with_speakers(statistics, speakers)
         systems[name] = with_cohort(system, [statistics[index] for index in members], speakers[members])
     measures = QualityMeasures.fit(band, [example.voiceprint.side_info for example in usable])
-    corpora = np.array([usable[index].session.corpus for index in members])
-    return replace(own, systems=systems, measures=measures), corpora
+    return replace(own, systems=systems, measures=measures)
 
 
 def _calibrated(
     own: BandModel,
-    cohort_corpora: np.ndarray,
     band: Band,
     examples: Sequence[Example],
     earlier: Model | None,
@@ -152,28 +149,12 @@ def _calibrated(
     if np.bincount(trials.trials.targets[~trials.trials.easy], minlength=2).min() < MIN_TRIALS:
         return None
     priors = earlier.bands[band].fusions if earlier else {}
-    fusions = refit_fusions(_scored_as_new_words(trials, own, cohort_corpora), [FUSED, *own.systems], priors)
+    fusions = refit_fusions(trials.scored(own.systems), [FUSED, *own.systems], priors)
     # A pair of sessions counts once towards the bounds, and a short trial, which never nears them, would waste it.
     by_length = sorted(usable, key=lambda e: (e.voiceprint.quality.band == band, e.voiceprint.quality.speech_seconds))
     longest = list({example.session.key: example for example in by_length}.values())
     bounding = BandTrials.drawn(longest, own.measures, lambda rows: np.ones((len(rows), len(rows)), bool), rng)
     return replace(own, fusions=with_bounds(fusions, bounding.scored(own.systems)))
-
-
-def _scored_as_new_words(trials: BandTrials, own: BandModel, cohort_corpora: np.ndarray) -> BandTrials:
-    """Score the trials, and those that share their words against a cohort without their own corpus.
-
-    That corpus's members say the same words, and would take out what they add. No user's pass-phrase is in the cohort.
-    """
-    scored, corpora = trials.scored(own.systems), np.array([example.session.corpus for example in trials.examples])
-    same_words = trials.conditions[:, own.measures.names.index("wording")] > SHARED_WORDING
-    for corpus in np.unique(corpora):
-        rows, others = same_words & (corpora[trials.trials.pairs[0]] == corpus), cohort_corpora != corpus
-        if others.any():
-            systems = {name: replace(s, cohort=[*compress(s.cohort, others)]) for name, s in own.systems.items()}
-            for name, table in trials.where(rows).scored(systems).scores.items():
-                scored.scores[name][rows] = table
-    return scored
 
 
 class _AudioStages:
