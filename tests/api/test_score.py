@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -43,6 +44,21 @@ def test_scores_are_those_of_compare_in_any_band(manifest):
     pairs["call cori-2b"] = (call, piece)
     expected = [idiophone.compare(*pair).log10_lr * np.log(10) for pair in pairs.values()]
     np.testing.assert_allclose(scored(manifest, pairs).scores, expected, atol=1e-4)
+
+
+def test_unbounded_scores_differ_only_where_a_bound_held_them(manifest, run, tmp_path):
+    model, lines = idiophone.load_model(), ["lj-1 lj-2", "lj-1 cori-2b", "cori-1 cori-2b"]
+    free = scored(manifest, lines, unbounded=True)
+    low, high = np.sort(free.scores)[[0, -1]] + [0.01, -0.01]
+    wide = model.bands["wide"]
+    fusions = {name: replace(fusion, bounds=(low, high)) for name, fusion in wide.fusions.items()}
+    tight = replace(model, bands={**model.bands, "wide": replace(wide, fusions=fusions)})
+    held = scored(manifest, lines, model=tight)
+    np.testing.assert_allclose(held.scores, free.scores.clip(low, high), atol=1e-6)
+    assert (free.n_bounded, held.n_bounded) == (0, 2)
+    status, _, err = run("score", manifest, tmp_path / "trials.txt", "-o", tmp_path / "scores.txt", "--unbounded")
+    assert status == 0 and "3 unbounded natural-log likelihood ratios" in err
+    np.testing.assert_allclose(np.loadtxt(tmp_path / "scores.txt", usecols=2), free.scores, atol=1e-6)
 
 
 def test_a_test_is_left_out_of_its_own_enrolment(manifest):

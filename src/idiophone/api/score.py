@@ -98,9 +98,10 @@ class ScoredTrials(NoTruthValue):
     _advice = "read its scores, and its failures, which are empty if every trial was scored"
 
     trials: Trials
-    scores: np.ndarray  # (n_trials,) natural-log likelihood ratios; NaN where a recording failed
+    scores: np.ndarray  # (n_trials,) from `score` and `fuse`, natural-log likelihood ratios; NaN if a recording failed
     failures: Mapping[str, str]  # the cause, by recording id
     warnings: tuple[str, ...] = ()
+    n_bounded: int = 0  # scores that were held to a bound, where they tie
 
 
 @checked
@@ -111,11 +112,13 @@ def score(
     model: PathLike | Model | None = None,
     system: str | None = None,
     enrolments: PathLike | None = None,
+    unbounded: bool = False,
     scheduler: str | None = None,
     scratch: PathLike | None = None,
 ) -> ScoredTrials:
-    """Score every trial, going on past any recording that cannot be used.
+    """Score every trial as a natural-log likelihood ratio, going on past any recording that cannot be used.
 
+    With `unbounded`, the ratios are not held to the model's bounds, so they never tie there. Use those to rank or fuse.
     `system` scores with that system alone. `enrolments` is a list of models, each with its recordings. `scheduler` is
     the address of a Dask scheduler, whose workers then do the work. `scratch` is a folder for statistics that those
     share or that do not fit in memory. Nothing stays in it. By default it is the current folder with a scheduler, and
@@ -135,7 +138,8 @@ def score(
     with open_workers(scheduler, None if scratch is None else Path(scratch), files_of(used)) as workers:
         found = score_recordings(loaded, system, enrolled, tests, (models, listed.tests), workers)
     warnings = (*familiar_warnings(loaded.name, familiar), *overlaps, *found.warnings, *loaded.advice)
-    return ScoredTrials(listed, found.llrs, found.failures, warnings)
+    n_bounded = 0 if unbounded else int((np.abs(np.diff(found.llrs)) > 0).sum())
+    return ScoredTrials(listed, found.llrs[:, int(unbounded)], found.failures, warnings, n_bounded)
 
 
 def _without_own_tests(

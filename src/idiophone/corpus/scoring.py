@@ -43,7 +43,7 @@ class SystemScorer:
 
 @dataclass(frozen=True)
 class RatioScorer:
-    """Gives a model's (n_trials,) bounded LLRs in one band, under the name `FUSED`. A `system` is used alone."""
+    """Gives a model's (n_trials, 2) bounded and unbounded LLRs in one band, as `FUSED`. A `system` is used alone."""
 
     model: Shared[Model]
     system: str | None
@@ -56,7 +56,7 @@ class RatioScorer:
     def against(self, known: Sequence[Voiceprint], enrolments: Enrolments) -> BatchScorer:
         scorer = Scorer(self.model(), known, self.system)
         scorer.use_enrolments(self.band, enrolments)
-        return lambda questioned, pairs: {FUSED: scorer.log_ratios(questioned, pairs)[0]}
+        return lambda questioned, pairs: {FUSED: np.column_stack(scorer.log_ratios(questioned, pairs))}
 
 
 def score_trials(
@@ -120,7 +120,7 @@ def _test_batches(tests: np.ndarray) -> list[slice]:
 class ListScores:
     """A model's scores for a list of trials."""
 
-    llrs: np.ndarray  # (n_trials,) bounded natural logs, and NaN where a recording failed
+    llrs: np.ndarray  # (n_trials, 2) natural logs, bounded and then unbounded; NaN where a recording failed
     failures: dict[str, str]  # the cause, by recording id
     warnings: list[str]
 
@@ -146,7 +146,7 @@ def score_recordings(
     models, tested = pairs[0], np.array([numbers[row] for row in tests], int)[pairs[1]]
     # Every round lays the models out afresh, which is cheap beside reading as many tests.
     rounds = np.maximum(tested - len(known), 0) // max(MIN_ROUND_TESTS, len(members))
-    result = ListScores(np.full(len(models), np.nan), {}, [])
+    result = ListScores(np.full((len(models), 2), np.nan), {}, [])
     with workers.scratch() as kept:
         run = _ListRun(
             workers.share_value("model", model), system, audio_filter, recordings, members, workers, kept, result
@@ -226,14 +226,14 @@ class _ListRun:
         return self._models_among(self._usable())[models] & np.isin(tests, self._usable())
 
     def llrs(self, models: np.ndarray, tests: np.ndarray) -> np.ndarray:
-        """Score (n_trials,) trials whose recordings have been read, each in the band that it needs."""
+        """Score trials whose recordings have been read, each in the band that it needs: (n_trials, 2)."""
         narrow = self.narrow_models()[models] | ~np.isin(tests, list(self.stored["wide"]))
         # Only a wide-band enrolment that turns out to meet a telephone call is read twice.
         met = narrow & self._usable_trials(models, tests)
         wanted = np.concatenate([tests[met], *(self.members[index] for index in np.unique(models[met]))])
         lacking = np.setdiff1d(wanted, list(self.stored["narrow"]))
         self.read(self.kept, lacking, "Enrolling in the telephone band", lacking)
-        llrs, usable = np.full(len(models), np.nan), self._usable_trials(models, tests)
+        llrs, usable = np.full((len(models), 2), np.nan), self._usable_trials(models, tests)
         for band, stored in self.stored.items():
             scorer, trials = (
                 RatioScorer(self.model, self.system, band),

@@ -15,7 +15,7 @@ from idiophone.core.files import PathLike, atomic_path
 from idiophone.core.records import Recording
 from idiophone.io.corpus import AUDIO_SUFFIXES
 from idiophone.io.table import MAX_TITLE_ROWS, SEPARATORS, find_columns, split_line
-from idiophone.io.text import quoted, read_text, some
+from idiophone.io.text import located, quoted, read_text, some
 from idiophone.io.trial_tables import SIDES, Value, read_columns
 
 CHUNK_TRIALS = 1 << 20
@@ -42,6 +42,10 @@ class Trials:
     def __len__(self) -> int:
         return len(self.enrolments)
 
+    def side(self, number: int) -> tuple[list[str], np.ndarray]:
+        """Return the ids and the (n_trials,) indices of the enrolments, which are side 0, or of the tests."""
+        return (self.test_ids, self.tests) if number else (self.enrolment_ids, self.enrolments)
+
     def select(self, kept: np.ndarray) -> "Trials":
         """Keep the trials at some indices, or where a mask is true. The lists of ids stay whole."""
         targets = None if self.targets is None else self.targets[kept]
@@ -58,41 +62,72 @@ def read_scores(path: PathLike) -> tuple[Trials, np.ndarray]:
     """Read a score file's pairs and their (n_trials,) float64 scores, which may be infinite but never NaN."""
     trials, scores = _read(path, "score")
     if scores is None:
-        raise InputError(f"{path}: has no scores; found line needs an enrolment id, a test id and a score")
+        raise InputError(f"{path}: has no scores; each line needs an enrolment id, a test id and a score")
     return trials, scores
+
+
+def read_distinct_scores(path: PathLike) -> tuple[Trials, np.ndarray]:
+    """Read a score file as `read_scores` does, but count a repeated pair once, with a warning."""
+    trials, scores = read_scores(path)
+    distinct, warnings = _first_occurrences(trials, scores, path)
+    return replace(trials.select(distinct), warnings=tuple(warnings)), scores[distinct]
+
+
+def read_key(path: PathLike) -> Trials:
+    """Read a key's distinct trials, which must include targets and non-targets."""
+    key, targets = _read(path, "label")
+    if targets is None:
+        raise InputError(f"{path}: has no labels; a key marks each trial target or nontarget")
+    _check_both_classes(targets, str(path))
+    distinct, warnings = _first_occurrences(key, targets, path)
+    return replace(key, targets=targets, warnings=tuple(warnings)).select(distinct)
+
+
+def join_scores(
+    trials: Trials,
+    where: object,
+    paths: Sequence[PathLike],
+    *,
+    allow_missing: bool | None = None,
+    expect_others: bool = False,
+) -> tuple[Trials, np.ndarray]:
+    """Return the trials, which messages call `where`, and their (n_trials, n_files) float64 scores, found by pair.
+
+    Trials with no score are an error, or with `allow_missing` are left out with a warning. It is None where users have
+    no such choice. Scores of other pairs are ignored, with a warning unless `expect_others`.
+    """
+    table, warnings = np.full((len(trials), len(paths)), np.nan, order="F"), list(trials.warnings)
+    for column, path in zip(table.T, paths, strict=True):
+        scored, scores = read_distinct_scores(path)
+        places = find_pairs(trials, scored)
+        warnings += scored.warnings
+        if (missing := places < 0).any():
+            message = f"{path}: has no score for {_name_pairs(trials, missing)}, of the {len(trials):,} in {where}"
+            if not allow_missing or missing.all():
+                has_choice = allow_missing is not None and not missing.all()
+                raise InputError(message + "; --allow-missing leaves them out" * has_choice)
+            warnings.append(message)
+        column[~missing] = scores[places[~missing]]
+        if not expect_others and (unused := np.bincount(places[~missing], minlength=len(scored)) == 0).any():
+            warnings.append(f"{path}: ignoring what is not in {where}: {_name_pairs(scored, unused)}")
+    if not (kept := ~np.isnan(table).any(axis=1)).all():
+        trials, table = trials.select(kept), table[kept]
+        _check_both_classes(np.asarray(trials.targets), f"{where}, less the trials with no score")
+    return replace(trials, warnings=tuple(warnings)), table
 
 
 def read_scored_trials(
     scores_path: PathLike, key_path: PathLike, *, allow_missing: bool = False
 ) -> tuple[Trials, np.ndarray]:
-    """Return the key's distinct trials, in its order, and their (n_trials,) float64 scores.
+    """Return the key's distinct trials, in its order, and their (n_trials,) scores, as `join_scores` finds them."""
+    trials, table = join_scores(read_key(key_path), key_path, [scores_path], allow_missing=allow_missing)
+    return trials, table[:, 0]
 
-    Trials with no score are an error, or with `allow_missing` are left out. A repeated pair counts once if its lines
-    agree, and scores of pairs outside the key are ignored. The trials' `warnings` report all three.
-    """
-    key, targets = _read(key_path, "label")
-    if targets is None:
-        raise InputError(f"{key_path}: has no labels; a key marks found trial target or nontarget")
-    _check_both_classes(targets, str(key_path))
-    distinct, warnings = _first_occurrences(key, targets, key_path)
-    key = replace(key, targets=targets).select(distinct)
-    scored, scores = read_scores(scores_path)
-    distinct, repeats = _first_occurrences(scored, scores, scores_path)
-    warnings += repeats
-    scored, scores = scored.select(distinct), scores[distinct]
-    places = _find_pairs(key, scored)
-    missing = places < 0
-    if missing.any():
-        message = f"{scores_path}: has no score for {_name_pairs(key, missing)}, of the {len(key):,} in {key_path}"
-        if not allow_missing or missing.all():
-            raise InputError(message + ("" if missing.all() else "; --allow-missing leaves them out"))
-        warnings.append(message)
-        key, places = key.select(~missing), places[~missing]
-        _check_both_classes(np.asarray(key.targets), f"{key_path}, less the trials with no score")
-    unused = np.bincount(places, minlength=len(scored)) == 0
-    if unused.any():
-        warnings.append(f"{scores_path}: ignoring what is not in {key_path}: {_name_pairs(scored, unused)}")
-    return replace(key, warnings=tuple(warnings)), scores[places]
+
+def clip_infinite(scores: np.ndarray) -> np.ndarray:
+    """Clip (n_trials, ...) scores to the range of each column's finite ones, so that they can be fused."""
+    finite = np.ma.masked_invalid(scores)
+    return scores.clip(np.ma.filled(finite.min(axis=0), -1), np.ma.filled(finite.max(axis=0), 1))
 
 
 def _check_both_classes(targets: np.ndarray, where: str) -> None:
@@ -130,7 +165,7 @@ def _first_occurrences(trials: Trials, values: np.ndarray, path: PathLike) -> tu
     return ~repeated, [f"{path}: counting repeated pairs once: {_name_pairs(trials, repeated)}"]
 
 
-def _find_pairs(key: Trials, scored: Trials) -> np.ndarray:
+def find_pairs(key: Trials, scored: Trials) -> np.ndarray:
     """Return (n_trials,) the index of each trial of the key among the scored ones, or -1."""
     wanted = _pair_keys(
         match_ids(key.enrolment_ids, scored.enrolment_ids)[key.enrolments],
@@ -160,7 +195,7 @@ def _factorise(ids: pl.Series) -> tuple[list[str], np.ndarray]:
 
 
 def write_trials(path: PathLike, trials: Trials) -> None:
-    """Write `enrolment-id test-id` lines, found ending in `target` or `nontarget` if that is known."""
+    """Write `enrolment-id test-id` lines, each ending in `target` or `nontarget` if that is known."""
     _write(path, trials, trials.targets)
 
 
@@ -349,3 +384,46 @@ def resolve_trials(
         count = "1 id of the trials is" if len(unknown) == 1 else f"{len(unknown):,} ids of the trials are"
         raise InputError(f"{count} not in the corpus: {some(unknown)}")
     return resolved
+
+
+def trial_speakers(
+    key: Trials, where: object, recordings: Sequence[Recording] | None, enrolments: PathLike | None
+) -> tuple[np.ndarray, list[str]]:
+    """Number each trial's enrolled and tested speakers: (2, n_trials). Also return any warning.
+
+    Without the corpus's `recordings`, two ids are one speaker's if a chain of target trials links them.
+    """
+    if recordings is None:
+        if enrolments is not None:
+            raise InputError(f"{enrolments}: an enrolment list names recordings, so it needs their manifest too")
+        return _linked_speakers(key, where)
+    models = None if enrolments is None else read_enrolments(enrolments)
+    with located(where):
+        enrolled, tests = resolve_trials(key, recordings, models)
+        groups = [*enrolled, *([row] for row in tests)]
+        if unnamed := dict.fromkeys(row.id for group in groups for row in group if row.speaker is None):
+            raise InputError(f"the manifest names no speaker for {some(unnamed)}")
+        numbers = np.unique([str(group[0].speaker) for group in groups], return_inverse=True)[1]
+        speakers = numbers[np.stack([key.enrolments, len(enrolled) + key.tests])]
+        if (wrong := (speakers[0] == speakers[1]) != key.targets).any():
+            raise InputError(f"the labels disagree with the manifest's speakers in {_name_pairs(key, wrong)}")
+    return speakers, []
+
+
+def _linked_speakers(key: Trials, where: object) -> tuple[np.ndarray, list[str]]:
+    from scipy.sparse import coo_array, csgraph
+
+    targets, n_ids = np.asarray(key.targets), len(key.enrolment_ids) + len(key.test_ids)
+    # An id on both sides is one recording, unless that contradicts the labels, as when each side is numbered from 1.
+    for ids in (np.unique([*key.enrolment_ids, *key.test_ids], return_inverse=True)[1], np.arange(n_ids)):
+        sides = ids[np.stack([key.enrolments, len(key.enrolment_ids) + key.tests])]
+        links = coo_array((np.ones(targets.sum()), tuple(sides[:, targets])), (n_ids, n_ids))
+        speakers = csgraph.connected_components(links, directed=False)[1][sides]
+        if (speakers[0] != speakers[1])[~targets].all():
+            break
+    n_unlinked = len(np.setdiff1d(speakers, speakers[0, targets]))
+    warning = (
+        f"{where}: {n_unlinked:,} ids are in no target trial, so each counts as a speaker of its own, "
+        "which flatters the result if they are not; --manifest names the speakers"
+    )
+    return speakers, [warning] if n_unlinked else []
