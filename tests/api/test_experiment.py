@@ -84,10 +84,29 @@ def test_the_tables_hold_what_evaluate_finds_in_the_score_files(finished, run):
         files = out / "scores" / row["condition"] / f"{row['result']}.txt", out / "keys" / f"{row['condition']}.txt"
         measures = json.loads(run("evaluate", *files, "--json")[1])
         assert float(row["eer"]) == pytest.approx(measures["eer"], abs=1e-5)
-        assert float(row["min_dcf"]) == pytest.approx(measures["unnormalised_min_dcf"], abs=1e-5)
+        assert float(row["min_dcf"]) == pytest.approx(measures["min_dcf"], abs=1e-5)
+        assert float(row["unnormalised_min_dcf"]) == pytest.approx(measures["unnormalised_min_dcf"], abs=1e-5)
     assert len(table(out / "phones.csv")) == 2 * 39 and len(table(out / "comparisons.csv")) == 2
     scores, targets = finished[1].results["whole"]["gmm"].scores, finished[1].lists["whole"].targets
     assert scores[targets].mean() > scores[~targets].mean()
+
+
+def test_a_comparison_on_a_handful_of_errors_is_undecided(finished):
+    for row in table(finished[0] / "out/comparisons.csv"):
+        assert row["verdict"] == "undecided" and "too few errors" in row["undecided_because"]
+    assert "undecided, because" in (finished[0] / "out/report.html").read_text(encoding="utf-8")
+
+
+def test_rotating_folds_score_every_speaker_on_all_their_other_sessions(again):
+    data = (
+        '[data]\nevaluation = "all.tsv"\nrotate = true\n[fusion]\nn_splits = 3\n[conditions.all]\nall_sessions = true'
+    )
+    system = '[systems.gmm]\nscoring = "paper"\nn_components = 4\nfront_end = { preset = "rasta" }'
+    (again / "recipe.toml").write_text(f"n_resamples = 20\n{data}\n{system}")
+    result = experiment(again / "recipe.toml", again / "out")
+    assert all(result.summary[f"Background {number}"].startswith("8 speakers") for number in (1, 2, 3))
+    scores, targets = result.results["all"]["gmm"].scores, result.lists["all"].targets
+    assert targets.sum() == 24 and scores.all() and scores[targets].mean() > scores[~targets].mean()
 
 
 def test_names_stay_text(finished):
@@ -163,7 +182,7 @@ def test_outside_scores_are_joined_by_pair_and_fused(finished, again):
     np.testing.assert_array_equal(results["oracle"].scores[~listed.targets], order[~listed.targets])
     assert results["f"].n_inputs == 2 and np.isfinite(results["f"].scores).all()
     (again / "oracle.txt").write_text("".join((again / "oracle.txt").read_text().splitlines(True)[1:]))
-    with pytest.raises(InputError, match="has no score for 1 of the trials"):
+    with pytest.raises(InputError, match="has no score for 1 trial "):
         experiment(again / "recipe.toml", again / "new")
 
 
@@ -192,6 +211,7 @@ def test_a_leak_is_refused_before_any_work(corpus, tmp_path, speaker, audio, tri
     ("right", "wrong", "named"),
     [
         ("n_splits", "n_splts", "n_splts"),
+        ("whole = {}", 'whole = { all_sessions = true, trials = "t" }', "makes its own trials"),
         ("seconds", "secs", r"conditions.short.*secs"),
         ("n_components", "n_componets", "n_componets"),
         ("preset", "presett", r"systems.gmm.*presett"),
@@ -209,9 +229,15 @@ def test_a_mistake_in_a_recipe_is_named(tmp_path, right, wrong, named):
 
 def test_the_shipped_recipes_run_the_papers_systems_as_published():
     folder = Path(__file__).parents[2] / "recipes"
-    recipes = [read_experiment(path) for end in ("small", "switchboard") for path in folder.glob(f"*-{end}.toml")]
-    assert len(recipes) == 5
+    ends = "small", "switchboard", "telephone"
+    recipes = [read_experiment(path) for end in ends for path in folder.glob(f"*-{end}.toml")]
+    assert len(recipes) == 6
     assert {choice.settings.scoring for recipe in recipes for choice in recipe.systems.values()} == {"paper"}
+
+
+def test_the_ablation_has_each_of_the_built_in_models_systems():
+    models = read_experiment(Path(__file__).parents[2] / "recipes/ablation.toml").models
+    assert {model.system for model in models.values()} == {None, *idiophone.load_model().recipe.systems}
 
 
 SAVED = """
@@ -223,7 +249,7 @@ whole = { trials = "trials.txt" }
 short = { trials = "trials.txt", seconds = 3 }
 [systems]
 model = {}
-alone = { kind = "model", system = "gmm" }
+alone = { kind = "model", system = "gmm", unbounded = true }
 """
 
 
@@ -241,7 +267,7 @@ def test_the_built_in_model_gives_the_scores_of_score_and_they_are_cached(listed
     cut = [replace(row, spans=((0.0, 3.0),)) if row.id.endswith("-1") else row for row in read_corpus(manifest)]
     for condition, rows in (("whole", manifest), ("short", cut)):
         for name, system in (("model", None), ("alone", "gmm")):
-            expected = idiophone.score(rows, trials, system=system).scores
+            expected = idiophone.score(rows, trials, system=system, unbounded=bool(system)).scores
             np.testing.assert_array_equal(results[condition][name].scores, expected)
     assert not np.allclose(results["whole"]["alone"].scores, results["short"]["alone"].scores)
     monkeypatch.setattr(scoring, "score_recordings", None)
@@ -256,7 +282,8 @@ def test_a_saved_model_hears_the_simulated_channels_and_goes_on_past_a_bad_file(
     recipe.write_text(SAVED.replace("[conditions]", 'simulated_channels = ["noise"]\n[conditions]'))
     result = experiment(recipe, tmp_path / "out")
     assert list(result.failures) == ["lj3-2"]
-    clean, noisy = idiophone.score(manifest, trials, system="gmm").scores, result.results["whole"]["alone"].scores
+    clean = idiophone.score(manifest, trials, system="gmm", unbounded=True).scores
+    noisy = result.results["whole"]["alone"].scores
     assert len(noisy) == 6 and not np.allclose(noisy, clean[~np.isnan(clean)], atol=0.01)
 
 

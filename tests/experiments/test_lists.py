@@ -7,6 +7,8 @@ import pytest
 from idiophone.core.errors import InputError
 from idiophone.core.records import Recording
 from idiophone.corpus.protocol import given_splits, make_folds, make_splits, make_trial_list
+from idiophone.experiments.design import read_design
+from idiophone.experiments.recipe import read_experiment
 from idiophone.experiments.results import fuse, rank_columns
 from idiophone.io.corpus import read_corpus, write_manifest
 from idiophone.io.trials import read_enrolments, read_trials, resolve_trials
@@ -79,6 +81,27 @@ def test_folds_score_each_trial_once_without_its_speakers(within):
     for fold in folds:
         assert len(set(speakers[:, fold.training].flat)) == (16 if within else 12)
         assert not set(speakers[:, fold.training].flat) & set(speakers[:, fold.scored].flat)
+
+
+def test_rotation_trains_on_everyone_else_and_enrols_all_other_sessions(tmp_path):
+    write_manifest(ROWS[:-12], tmp_path / "all.tsv")
+    write_manifest(ROWS[-12:], tmp_path / "others.tsv")
+    (tmp_path / "recipe.toml").write_text(
+        '[data]\nevaluation = "all.tsv"\nbackground = "others.tsv"\nrotate = true\n[fusion]\nn_splits = 3\n'
+        "[conditions]\nall = { all_sessions = true }\ntwo = { all_sessions = true, n_recordings = 2 }\n[systems.gmm]"
+    )
+    design = read_design(read_experiment(tmp_path / "recipe.toml"))
+    assert len(design.parts) == 3
+    for part in design.parts:
+        assert {row.speaker for row in part.background} == {row.speaker for row in ROWS} - part.speakers
+    for name, size in (("all", 4), ("two", 2)):
+        listed = design.lists[name]
+        assert listed.targets.sum() == len(ROWS) - 12
+        for model, test, target in zip(listed.trials.enrolments, listed.trials.tests, listed.targets, strict=True):
+            rows, test = listed.enrolled[model], listed.tests[test]
+            assert len(rows) == size and len({row.session for row in rows}) == 2
+            assert rows[0].sex == test.sex and design.splits[rows[0].speaker] == design.splits[test.speaker]
+            assert not target or test.session not in {row.session for row in rows}
 
 
 def test_a_folds_own_labels_reach_neither_its_ranking_nor_its_fusion():

@@ -10,13 +10,21 @@ from idiophone.core.errors import InputError
 from idiophone.core.records import Recording
 from idiophone.core.terminal import track
 from idiophone.core.workers import thread_map
-from idiophone.corpus.protocol import given_splits, halves_of, make_splits, make_trial_list, shared_seconds
+from idiophone.corpus.protocol import (
+    MAX_TRIALS,
+    given_splits,
+    halves_of,
+    in_turn,
+    make_splits,
+    make_trial_list,
+    shared_seconds,
+)
 from idiophone.corpus.sessions import session_name, sessions_of
 from idiophone.experiments.recipe import Condition, ExperimentRecipe
 from idiophone.experiments.segments import content_hash
 from idiophone.io.corpus import read_corpus
 from idiophone.io.text import located, some
-from idiophone.io.trials import Trials, match_ids, read_enrolments, read_scores, read_trials, resolve_trials
+from idiophone.io.trials import Trials, clip_infinite, join_scores, read_enrolments, read_trials, resolve_trials
 
 MAX_SHARED_SECONDS = 1.0  # of sound that a background row and a tested one may both hold
 
@@ -78,20 +86,24 @@ def read_design(recipe: ExperimentRecipe) -> Design:
     data, corpus = recipe.data, str(recipe.path(recipe.data.evaluation))
     evaluation = _read_labelled(recipe.path(data.evaluation))
     splits = given_splits(evaluation, corpus) or make_splits(evaluation, recipe.fusion.n_splits, corpus, recipe.seed)
-    halves = halves_of(splits)
-    groups = halves if data.background is None or recipe.fusion.round_robin == "halves" else None
+    folds = splits if data.rotate else halves_of(splits)
+    rotating = data.rotate or data.background is None
+    groups = folds if rotating or recipe.fusion.round_robin == "halves" else None
     lists = {name: _trial_list(recipe, condition, evaluation, groups) for name, condition in recipe.conditions.items()}
     cohort = _read_labelled(recipe.path(data.cohort)) if data.cohort else None
     if not recipe.systems:
         return Design(lists, splits, [])
-    if data.background is not None:
-        background = _read_labelled(recipe.path(data.background))
-        parts = [Part(set(splits), background, cohort or background)]
+    background = _read_labelled(recipe.path(data.background)) if data.background else []
+    if rotating:
+        parts = [
+            _fold(recipe, evaluation, lists, folds, fold, background, cohort) for fold in sorted({*folds.values()})
+        ]
     else:
-        parts = [_half(recipe, evaluation, lists, halves, half, cohort) for half in (0, 1)]
+        parts = [Part(set(splits), background, cohort or background)]
     for part in parts:
         tested = [r for listed in lists.values() for r in listed.recordings(listed.enrols(part.speakers))]
-        for name, trained in ((data.background or data.evaluation, part.background), (data.cohort, cohort)):
+        borrowed = part.background[len(background) :]
+        for name, trained in ((data.background, background), (data.evaluation, borrowed), (data.cohort, cohort)):
             if name and trained:
                 with located(recipe.path(name)):
                     _refuse_overlap(trained, tested)
@@ -104,22 +116,23 @@ def _read_labelled(path: Path) -> list[Recording]:
     return recordings
 
 
-def _half(
+def _fold(
     recipe: ExperimentRecipe,
     evaluation: Sequence[Recording],
     lists: Mapping[str, TrialList],
-    halves: Mapping[str, int],
-    half: int,
+    folds: Mapping[str, int],
+    fold: int,
+    outsiders: Sequence[Recording],
     cohort: list[Recording] | None,
 ) -> Part:
-    """Make one half a part. Its background is the other half, less anyone who is an impostor in this one."""
-    own = {speaker for speaker in halves if halves[speaker] == half}
+    """Make one fold a part. Its background is the `outsiders` and the other folds, less any impostor in this one."""
+    own = {speaker for speaker in folds if folds[speaker] == fold}
     met = own.union(*(listed.speakers[1][listed.enrols(own)].tolist() for listed in lists.values()))
-    background = [row for row in evaluation if row.speaker not in met]
+    background = [*outsiders, *(row for row in evaluation if row.speaker not in met)]
     if len({row.speaker for row in background}) < 2:
         raise InputError(
             f"{recipe.where}: the trials leave no speakers to train on: give [data] a `background`, or keep each "
-            "trial within one half of the splits"
+            f"trial within {'one' if recipe.data.rotate else 'one half'} of the splits"
         )
     return Part(own, background, cohort or background)
 
@@ -145,13 +158,16 @@ def _trial_list(
     recipe: ExperimentRecipe, condition: Condition, evaluation: Sequence[Recording], groups: Mapping[str, int] | None
 ) -> TrialList:
     where = recipe.path(condition.trials or recipe.data.evaluation)
-    if condition.trials is None:
+    if condition.all_sessions:
+        trials, models = leave_one_session_out(evaluation, str(where), groups, recipe.seed)
+    elif condition.trials is None:
         size = condition.n_recordings or 1
         trials, models = make_trial_list(evaluation, str(where), n_recordings=size, groups=groups, seed=recipe.seed)
     else:
         trials = read_trials(where)
         models = read_enrolments(recipe.path(condition.enrolments)) if condition.enrolments else {}
-    outside = {name: _outside_scores(recipe.path(file), trials) for name, file in condition.outside.items()}
+    table = join_scores(trials, where, [recipe.path(file) for file in condition.outside.values()])[1]
+    outside = dict(zip(condition.outside, clip_infinite(table).T, strict=True))
     with located(where):
         enrolled, tests = resolve_trials(trials, evaluation, models)
         enrolled = [group[: condition.n_recordings] for group in enrolled]
@@ -160,6 +176,35 @@ def _trial_list(
         _check_trials(listed, targets)
     first_of_each = np.sort(np.unique(_pair_numbers(trials.enrolments, trials.tests), return_index=True)[1])
     return replace(listed, trials=replace(trials, targets=targets), targets=targets).select(first_of_each)
+
+
+def leave_one_session_out(
+    recordings: Sequence[Recording], corpus: str, groups: Mapping[str, int] | None, seed: int
+) -> tuple[Trials, dict[str, list[str]]]:
+    """Make trials in which each session's rows are tested against all the speaker's other sessions, and those models.
+
+    Non-targets are of the same sex and the same one of the `groups`. They are sampled if there would be too many.
+    """
+    sessions, rng = sessions_of(recordings, corpus), np.random.default_rng(seed)
+    rows = [row for session in sessions for row in session.recordings]
+    owners = np.repeat(np.arange(len(sessions)), [len(session.recordings) for session in sessions])
+    speakers, sexes = np.array([str(row.speaker) for row in rows]), np.array([row.sex or "" for row in rows])
+    circles = np.array([groups[speaker] if groups else 0 for speaker in speakers])
+    models, tests = {}, []
+    for number, first in enumerate(np.unique(owners, return_index=True)[1]):
+        same, held_out = speakers == speakers[first], owners == number
+        if (same & ~held_out).any():
+            enrolled = [rows[index] for index in np.flatnonzero(same & ~held_out)]
+            # Sessions take turns, so that the first so many recordings or seconds are from them all.
+            models[f"{speakers[first]}+model{number + 1}"] = [row.id for row in in_turn(enrolled, session_name)]
+            alike = (sexes == sexes[first]) | (sexes == "") | (sexes[first] == "")
+            others = rng.permutation(np.flatnonzero(~same & alike & (circles == circles[first])))
+            tests.append(np.sort(np.r_[np.flatnonzero(held_out), others[: max(MAX_TRIALS // len(sessions), 1)]]))
+    if not models:
+        raise InputError(f"{corpus}: makes no target trial: that needs a speaker with 2 sessions")
+    used, tested = np.unique(np.concatenate(tests), return_inverse=True)
+    enrolments = np.repeat(np.arange(len(models)), list(map(len, tests)))
+    return Trials(list(models), [rows[index].id for index in used], enrolments, tested), models
 
 
 def _check_trials(listed: TrialList, targets: np.ndarray) -> None:
@@ -191,20 +236,3 @@ def _named(trials: Trials, chosen: np.ndarray) -> str:
 
 def _pair_numbers(enrolments: np.ndarray, tests: np.ndarray) -> np.ndarray:
     return (enrolments.astype(np.int64) + 1) * 2**32 + tests + 1
-
-
-def _outside_scores(path: Path, trials: Trials) -> np.ndarray:
-    """Read (n_trials,) scores by pair. An infinite one becomes the most extreme of the others, so it can be fused."""
-    scored, scores = read_scores(path)
-    present, firsts, which = np.unique(_pair_numbers(scored.enrolments, scored.tests), True, True)
-    if (disagree := scores != scores[firsts][which]).any():
-        raise InputError(f"{path}: repeats a pair with another score in {_named(scored, disagree)}")
-    wanted = _pair_numbers(
-        match_ids(trials.enrolment_ids, scored.enrolment_ids)[trials.enrolments],
-        match_ids(trials.test_ids, scored.test_ids)[trials.tests],
-    )
-    places = np.searchsorted(present, wanted).clip(max=len(present) - 1)
-    if (missing := present[places] != wanted).any():
-        raise InputError(f"{path}: has no score for {_named(trials, missing)}")
-    finite = scores[np.isfinite(scores)] if np.isfinite(scores).any() else np.array([-1.0, 1.0])
-    return scores[firsts[places]].clip(finite.min(), finite.max())

@@ -29,6 +29,7 @@ class Data(Settings, frozen=True):
     evaluation: str
     folder: str = "."  # where the other paths start, itself from the recipe's folder
     background: str | None = None  # unset, each half of the splits is the other's background
+    rotate: bool = False  # each split is scored by systems trained on all the others, and on any background
     cohort: str | None = None  # unset, it is drawn from the background
     model: str | None = None  # whose networks are used; unset, the built-in model's
     alignment: Aligner = "phones"
@@ -40,6 +41,7 @@ class Data(Settings, frozen=True):
 class SavedModel(Settings, frozen=True):
     folder: str | None = None  # unset, the built-in model
     system: str | None = None  # one of its systems, alone
+    unbounded: bool = False
 
 
 class Cohort(Settings, frozen=True):
@@ -58,6 +60,7 @@ class FusionSettings(Settings, frozen=True):
 class Condition(Settings, frozen=True):
     trials: str | None = None  # unset, they are made from the manifest
     enrolments: str | None = None
+    all_sessions: bool = False  # made trials enrol every row of all a speaker's sessions but the one that is tested
     n_recordings: Count | None = None  # of an enrolment, the first so many
     seconds: Positive | None = None
     outside: dict[str, str] = {}  # noqa: RUF012 - score files, by the names that results use
@@ -154,6 +157,8 @@ def read_experiment(path: PathLike, data_folder: PathLike | None = None) -> Expe
             _check_known(outside, condition.outside, f"[conditions.{name}] has no outside scores")
             if condition.enrolments and not condition.trials:
                 raise InputError(f"[conditions.{name}] has `enrolments`, and so needs `trials`")
+            if condition.all_sessions and condition.trials:
+                raise InputError(f"[conditions.{name}] has `all_sessions`, which makes its own trials: drop `trials`")
         for name, result in own.items():
             _check_known(result.systems, [*file.systems, *outside], f"[results.{name}] names no system")
         results = {name: Result((name,)) for name in (*file.systems, *outside)} | own

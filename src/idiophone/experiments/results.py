@@ -17,7 +17,8 @@ from idiophone.corpus.protocol import Fold, halves_of, make_folds
 from idiophone.experiments.design import TrialList
 from idiophone.experiments.recipe import ExperimentRecipe, Result, ResultPair
 from idiophone.io.text import located, some
-from idiophone.metrics.detection import DEFAULT_COSTS, Detection
+from idiophone.metrics.contrast import undecided_because
+from idiophone.metrics.detection import Detection
 from idiophone.metrics.intervals import Interval, intervals, paired_intervals
 
 
@@ -32,7 +33,7 @@ class ColumnScores:
 
 @dataclass(frozen=True, eq=False)
 class Measured:
-    """One result in one condition. Minimum DCF is unnormalised, as the papers give it."""
+    """One result in one condition. Minimum DCF is normalised, as `evaluate` gives it."""
 
     scores: np.ndarray  # (n_trials,) not calibrated
     eer: Interval
@@ -49,17 +50,17 @@ class Contrast:
     condition: str
     eer_ratio: Interval
     min_dcf_ratio: Interval
+    undecided_because: tuple[str, ...]  # empty if the trials decide which has the lower EER
 
     @property
     def verdict(self) -> str:
-        """What the EERs show, against the published ones if there are any."""
-        ratio, published = self.eer_ratio, self.comparison.published
-        clear = ratio.upper < 1 or ratio.lower > 1
-        if published is None or published[0] == published[1] or ratio.estimate == 1:
-            return f"{'first' if ratio.estimate < 1 else 'second'} is better" if clear else "no clear difference"
-        if (ratio.estimate < 1) == (published[0] < published[1]):
-            return "holds" if clear else "same direction, within chance"
-        return "reversed" if clear else "other direction, within chance"
+        """What the EERs show, against the direction of the published ones if there are any."""
+        first_is_better, published = self.eer_ratio.estimate < 1, self.comparison.published
+        if self.undecided_because:
+            return "undecided"
+        if published is None or published[0] == published[1]:
+            return "first is better" if first_is_better else "second is better"
+        return "holds" if first_is_better == (published[0] < published[1]) else "reversed"
 
 
 def rank_columns(scores: np.ndarray, targets: np.ndarray, folds: Sequence[Fold]) -> np.ndarray:
@@ -152,10 +153,7 @@ class ConditionResults:
         else:
             return {}
         found = thread_map(lambda scores: Detection(scores, self.targets).measure(), columns.values())
-        return {
-            column: (measures.eer, measures.unnormalised_min_dcf)
-            for column, measures in zip(columns, found, strict=True)
-        }
+        return {column: (measures.eer, measures.min_dcf) for column, measures in zip(columns, found, strict=True)}
 
     def _resampled(
         self, resample: Callable[..., dict[str, Interval]], *scores: np.ndarray, **options: bool
@@ -174,10 +172,11 @@ class ConditionResults:
         result = self.recipe.results[name]
         offered = self._offered(name, result)
         scores, n_inputs = self._fused(result, [table.scores for table in offered])
-        eer, min_dcf = (self._resampled(intervals, scores) * [[1], [DEFAULT_COSTS.normaliser]]).tolist()
+        eer, min_dcf = self._resampled(intervals, scores).tolist()
         return Measured(scores, Interval(*eer), Interval(*min_dcf), n_inputs, self._by_column(result, offered))
 
     def contrast(self, comparison: ResultPair, measured: Mapping[str, Measured]) -> Contrast:
         first, second = measured[comparison.first].scores, measured[comparison.second].scores
         eer, min_dcf = self._resampled(paired_intervals, first, second, ratio=True).tolist()
-        return Contrast(comparison, self.name, Interval(*eer), Interval(*min_dcf))
+        doubts = undecided_because(first, second, self.targets, self.speakers, Interval(*eer), ratio=True)
+        return Contrast(comparison, self.name, Interval(*eer), Interval(*min_dcf), doubts)

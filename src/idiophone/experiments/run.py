@@ -36,7 +36,7 @@ class Experiment(NoTruthValue):
     column_scores: Mapping[str, Mapping[str, ColumnScores]]  # by condition, then by system
     results: Mapping[str, Mapping[str, Measured]]  # by condition, then by result
     contrasts: Sequence[Contrast]
-    facts: Mapping[str, Facts]  # by system; of the first half's background where there are two
+    facts: Mapping[str, Facts]  # by system; of the first background where there are several
     summary: Mapping[str, str]  # what was trained on
     failures: Mapping[str, str]  # the cause, by recording id
     warnings: tuple[str, ...] = ()
@@ -71,8 +71,9 @@ def run_experiment(
             found = model_scores(own, system, listed, recipe.conditions[condition].seconds, channels, cache, workers)
             notes.failures |= found.failures
             notes.warnings += found.warnings
-            scored = replace(listed, outside={**listed.outside, name: found.llrs})
-            lists[condition] = _selected(condition, scored, ~np.isnan(found.llrs), notes)
+            llrs = found.llrs[:, int(recipe.models[name].unbounded)]
+            scored = replace(listed, outside={**listed.outside, name: llrs})
+            lists[condition] = _selected(condition, scored, ~np.isnan(llrs), notes)
     if recipe.systems:
         analyses = AnalysisCache.of(model, cache, workers, channels)
         lists, parts = _prepare(recipe, replace(design, lists=lists), model, analyses, workers, notes)
@@ -200,7 +201,7 @@ def _trials_of(
 def _score_system(
     name: str, parts: Sequence[PartData], lists: Mapping[str, TrialList], cache: Cache, workers: Workers
 ) -> tuple[dict[str, ColumnScores], Facts]:
-    """Score every condition. Two backgrounds may model different words, and each scores 0 for those that it lacks."""
+    """Score every condition. Backgrounds may model different words, and each scores 0 for those that it lacks."""
     found = []
     facts: Facts = {}
     for part in parts:

@@ -29,6 +29,7 @@ from idiophone.io.audio import read_audios
 from idiophone.model.folder import system_from_arrays, system_to_arrays
 from idiophone.model.model import Model
 from idiophone.model.voiceprint import Voiceprint
+from idiophone.systems import code_version
 from idiophone.systems.base import Pairs, System, batches, merge
 
 PIECE_SECONDS = 30.0  # of the background, for session compensation and an SVM's impostors
@@ -102,7 +103,8 @@ class SystemRun:
         settings, networks = self.choice.settings, [part.model.networks[key].onnx for key in self.choice.network_names]
         # Systems that differ only in their normalisation are trained once.
         trained_by = msgspec.structs.replace(settings, normalisation=None, n_closest=1), uses_channels(settings)
-        self._key = digest("system", self.choice.kind, trained_by, part.band, _keys(part.background), *networks)
+        kind = self.choice.kind + code_version(self.choice.kind)
+        self._key = digest("system", kind, trained_by, part.band, _keys(part.background), *networks)
 
     @cached_property
     def system(self) -> System:
@@ -212,7 +214,8 @@ def model_scores(
         [(row.id, sound_key(row, transcribed), dict(row.columns), channels.key(row)) for row in group]
         for group in (*listed.enrolled, listed.tests)
     ]
-    saved = cache.get(digest(model.digest, system, seconds, rows, *(side.tobytes() for side in pairs)), compute)
+    code = [code_version(choice.kind) for choice in model.recipe.systems.values()]
+    saved = cache.get(digest(model.digest, code, system, seconds, rows, *(side.tobytes() for side in pairs)), compute)
     return ListScores(saved["llrs"], *from_json_array(saved["notes"], tuple[dict[str, str], list[str]]))
 
 

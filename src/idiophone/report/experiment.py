@@ -15,7 +15,8 @@ from idiophone.experiments.run import Experiment
 from idiophone.io.table import write_table
 from idiophone.io.trials import write_scores, write_trials
 from idiophone.metrics.curves import det_curve
-from idiophone.metrics.intervals import Interval
+from idiophone.metrics.detection import DEFAULT_COSTS
+from idiophone.report.evaluation import interval_text, table_text, verdict_text
 from idiophone.report.page import write_page
 from idiophone.report.plots import COLOURS, DASHES, GREY, det_plot, new_plot, to_svg
 
@@ -69,17 +70,19 @@ def _bounded(*figures: str) -> list[str]:
 
 
 def _results(experiment: Experiment) -> Iterator[Row]:
-    yield "condition", "result", "inputs", *_bounded("eer", "min_dcf"), "targets", "nontargets"
+    yield "condition", "result", "inputs", *_bounded("eer", "min_dcf"), "targets", "nontargets", "unnormalised_min_dcf"
     for condition, results in experiment.results.items():
         targets = experiment.lists[condition].targets
         for name, result in results.items():
             figures = *astuple(result.eer), *astuple(result.min_dcf)
-            yield condition, name, result.n_inputs, *figures, targets.sum(), (~targets).sum()
+            unnormalised = result.min_dcf.estimate * DEFAULT_COSTS.normaliser
+            yield condition, name, result.n_inputs, *figures, targets.sum(), (~targets).sum(), unnormalised
 
 
 def _comparisons(experiment: Experiment) -> Iterator[Row]:
     ratios = _bounded("eer_ratio", "min_dcf_ratio")
-    yield "condition", "first", "second", "first_eer", "second_eer", *ratios, "published_eer_ratio", "verdict"
+    ends = "published_eer_ratio", "verdict", "undecided_because"
+    yield "condition", "first", "second", "first_eer", "second_eer", *ratios, *ends
     for contrast in experiment.contrasts:
         names, published = (contrast.comparison.first, contrast.comparison.second), contrast.comparison.published
         eers = [experiment.results[contrast.condition][name].eer.estimate for name in names]
@@ -88,7 +91,7 @@ def _comparisons(experiment: Experiment) -> Iterator[Row]:
             *astuple(contrast.min_dcf_ratio),
             published and published[0] / published[1],
         )
-        yield contrast.condition, *names, *eers, *figures, contrast.verdict
+        yield contrast.condition, *names, *eers, *figures, contrast.verdict, "; ".join(contrast.undecided_because)
 
 
 def _phones(experiment: Experiment) -> Iterator[Row]:
@@ -109,19 +112,18 @@ def _splits(experiment: Experiment) -> Iterator[Row]:
     yield from ((speaker, split + 1) for speaker, split in sorted(experiment.splits.items()))
 
 
-def interval_text(interval: Interval, scale: float = 1.0, digits: int = 2) -> str:
-    """Format an estimate and its interval, as in "1.20 (0.90 to 1.60)"."""
-    estimate, lower, upper = (f"{scale * value:.{digits}f}" for value in astuple(interval))
-    return f"{estimate} ({lower} to {upper})"
-
-
 def results_text(experiment: Experiment) -> str:
-    """Format the EER and minimum DCF of every result as a table for the terminal."""
-    rows = [("Condition", "Result", "EER % (95% interval)", "Minimum DCF, unnormalised")]
+    """Format the EER and minimum DCF of every result, and any comparisons, as tables for the terminal."""
+    rows = [("Condition", "Result", "EER % (95% interval)", "Minimum DCF, normalised")]
     for condition, results in experiment.results.items():
-        rows += [(condition, n, interval_text(m.eer, 100), interval_text(m.min_dcf, 1, 4)) for n, m in results.items()]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        rows += [(condition, n, interval_text(m.eer, 100), interval_text(m.min_dcf, 1, 3)) for n, m in results.items()]
+    compared = [("Condition", "First / second", "EER ratio", "Verdict")]
+    for own in experiment.contrasts:
+        names, verdict = f"{own.comparison.first} / {own.comparison.second}", own.verdict
+        compared.append(
+            (own.condition, names, interval_text(own.eer_ratio), verdict_text(verdict, own.undecided_because))
+        )
+    return "\n\n".join(table_text(table) for table in (rows, compared) if len(table) > 1)
 
 
 def _grids(values: Mapping[str, Mapping[str, str]]) -> list[tuple[list[str], list[list[str]]]]:
@@ -140,7 +142,7 @@ def _grids(values: Mapping[str, Mapping[str, str]]) -> list[tuple[list[str], lis
 
 def _phone_tables(experiment: Experiment) -> Iterator[tuple[str, list[tuple[list[str], list[list[str]]]]]]:
     for condition, results in experiment.results.items():
-        for place, (figure, form) in enumerate([("EER", "{:.1%}"), ("Minimum DCF", "{:.4f}")]):
+        for place, (figure, form) in enumerate([("EER", "{:.1%}"), ("Minimum DCF", "{:.3f}")]):
             cells = {n: {c: form.format(v[place]) for c, v in m.by_column.items()} for n, m in results.items()}
             yield f"{figure}: {condition}", _grids({name: row for name, row in cells.items() if row})
     for heading, form in zip(FACTS, ("{:,}", "{}", "{}", "{:.1%}"), strict=True):
@@ -162,6 +164,7 @@ def _write_page(experiment: Experiment, path: Path) -> None:
         recipe=recipe,
         recipe_name=Path(recipe.where).name,
         interval=interval_text,
+        verdict=verdict_text,
         plots=list(_recipe_plots(experiment)),
         phone_plots=list(_phone_plots(experiment)),
         phone_tables=[(title, grids) for title, grids in _phone_tables(experiment) if grids],
