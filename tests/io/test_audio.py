@@ -218,7 +218,7 @@ def test_what_is_not_an_audio_file(tmp_path):
         tmp_path / "gone.wav": "no such file",
         tmp_path: "folder",
         silent_film: "no sound track",
-        "x" * 999: "cannot be read",
+        "x" * 999: "cannot be read|no such file",  # Windows says the second
     }
     for path, cause in causes.items():
         with pytest.raises(InputError, match=cause):

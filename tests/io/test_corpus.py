@@ -152,7 +152,7 @@ def test_a_kaldi_folder(tmp_path):
     assert read_corpus(make(tmp_path, files) / "data/dev") == [
         Recording("u1", tmp_path / "wav/a b.wav", "ann", "r1", "f", None, ((0.5, 2),), "hello there"),
         Recording("u2", tmp_path / "wav/a b.wav", "bob", "r1", None, 2, ((3, math.inf),)),
-        Recording("u3", Path("/x.sph"), "bob", "r1", spans=((11, 12),)),
+        Recording("u3", tmp_path / "/x.sph", "bob", "r1", spans=((11, 12),)),
     ]
 
 
@@ -169,7 +169,7 @@ def test_a_kaldi_folder(tmp_path):
 )
 def test_common_pipes_are_understood(tmp_path, command, channel):
     (recording,) = read_corpus(make(tmp_path, {"wav.scp": f"r {command}\n"}))
-    assert (recording.path, recording.channel) == (Path("/d/a b"), channel)
+    assert (recording.path, recording.channel) == (tmp_path / "/d/a b", channel)  # on its drive, if it has one
 
 
 @pytest.mark.parametrize(
