@@ -59,7 +59,8 @@ def test_every_option_shown_with_a_command_exists(command, run):
 @pytest.mark.slow
 def test_the_example_system_trains_and_scores(corpus, tmp_path, monkeypatch):
     module = types.ModuleType("vowels")
-    exec(re.search(r"```py\n(.*?)```", (ROOT / "docs/architecture.md").read_text("utf-8"), re.DOTALL)[1], vars(module))
+    exec(re.search(r"```py\n(.*?)```", (ROOT / "docs/recipes.md").read_text("utf-8"), re.DOTALL)[1], vars(module))
+    module.SYSTEM = module.Vowels
     monkeypatch.setitem(sys.modules, "idiophone.systems.kinds.vowels", module)
     kinds = [*systems.system_kinds(), "vowels"]
     monkeypatch.setattr(systems, "system_kinds", lambda: kinds)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from idiophone.api.diarize import diarize
     from idiophone.api.evaluate import evaluate
     from idiophone.api.experiment import experiment
+    from idiophone.api.outside import cosine, fuse, normalise
     from idiophone.api.repeat import repeat
     from idiophone.api.score import ScoredTrials, TrialPlan, make_trials, score
     from idiophone.api.search import cluster, search
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from idiophone.phones.frontend import TooLittleSpeech
     from idiophone.report.comparison import Comparison, OtherShare, PhoneShare, Side
     from idiophone.report.decisions import Candidate, Enrolments, Identification, Verification
+    from idiophone.report.evaluation import Difference, Evaluation
     from idiophone.report.repetition import RepeatedComparison, RepeatedValidation, Repetition
     from idiophone.report.talkers import Clustering, Diarization, Match, Search, Talker
     from idiophone.report.validation import BandBounds, HardSpeaker, Validation
@@ -60,6 +62,7 @@ _NAMES_BY_MODULE = {
     "api.search": "cluster search",
     "api.evaluate": "evaluate",
     "api.experiment": "experiment",
+    "api.outside": "cosine fuse normalise",
     "api.repeat": "repeat",
     "api.score": "ScoredTrials TrialPlan make_trials score",
     "api.store": "Store Stream",
@@ -73,6 +76,7 @@ _NAMES_BY_MODULE = {
     "phones.frontend": "TooLittleSpeech",
     "report.comparison": "Comparison OtherShare PhoneShare Side",
     "report.decisions": "Candidate Enrolments Identification Verification",
+    "report.evaluation": "Difference Evaluation",
     "report.repetition": "RepeatedComparison RepeatedValidation Repetition",
     "report.talkers": "Clustering Diarization Match Search Talker",
     "report.validation": "BandBounds HardSpeaker Validation",
@@ -90,7 +94,9 @@ __all__ = [
     "Costs",
     "DecisionRule",
     "Diarization",
+    "Difference",
     "Enrolments",
+    "Evaluation",
     "Experiment",
     "HardSpeaker",
     "Identification",
@@ -133,12 +139,15 @@ __all__ = [
     "calibrate",
     "cluster",
     "compare",
+    "cosine",
     "diarize",
     "evaluate",
     "experiment",
+    "fuse",
     "load_model",
     "make_trials",
     "measure",
+    "normalise",
     "repeat",
     "score",
     "search",

@@ -3,6 +3,7 @@
 import io
 import os
 import tempfile
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -35,8 +36,8 @@ def test_bytes_decode_as_their_file_does(path):
 def test_every_kind_of_open_file_is_read_whole_and_left_as_it_was():
     content = (path := EXAMPLES / "cori-1.opus").read_bytes()
     reading, writing = os.pipe()
-    os.write(writing, content)
-    os.close(writing)
+    # A pipe on Windows holds less than the clip, so it must be read while it is written.
+    threading.Thread(target=lambda: (os.write(writing, content), os.close(writing)), daemon=True).start()
     with path.open("rb") as opened, tempfile.SpooledTemporaryFile() as spooled, os.fdopen(reading, "rb") as pipe:
         spooled.write(content)
         opened.seek(5)

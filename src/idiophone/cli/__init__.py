@@ -17,7 +17,7 @@ COMMANDS = {  # the module of each, in the order of the help
     **dict.fromkeys(("compare", "repeat", "align"), "comparison"),
     **dict.fromkeys(("enroll", "verify", "identify", "speakers", "remove", "export", "import", "serve"), "store"),
     **dict.fromkeys(("diarize", "search", "cluster"), "talkers"),
-    **dict.fromkeys(("score", "evaluate", "trials"), "evaluation"),
+    **dict.fromkeys(("score", "evaluate", "trials", "cosine", "normalise", "fuse"), "evaluation"),
     **dict.fromkeys(("train", "adapt", "calibrate", "validate"), "training"),
     "experiment": "evaluation",
 }
