@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from bs4 import BeautifulSoup
 from synthetic import EXAMPLES, write_wav
 from tiny_network import write_network
 
@@ -12,7 +13,9 @@ from idiophone.api.train import calibrate
 from idiophone.io.audio import read_audio
 from idiophone.io.corpus import read_corpus, write_manifest
 from idiophone.model.explanation import BOUNDING
+from idiophone.training import calibrate as fitting
 from idiophone.training import plan as plans
+from idiophone.training import reference
 
 pytestmark = pytest.mark.slow
 
@@ -34,6 +37,14 @@ def calibrated(corpus, tmp_path_factory):
     return calibrate(corpus, tmp_path_factory.mktemp("calibrated"))
 
 
+@pytest.fixture(autouse=True)
+def less_work(monkeypatch):
+    """This comes after `calibrated`, which keeps the whole population for pages."""
+    monkeypatch.setattr(reference, "MAX_SPEAKERS", 2)
+    monkeypatch.setattr(fitting, "N_FOLDS_OF_A_FUSION", 4)
+    monkeypatch.setattr(fitting, "N_NETWORK_FOLDS", 3)
+
+
 def test_a_few_speakers_change_only_a_scale_an_offset_and_the_bounds(calibrated):
     pairs = [(KNOWN, SAME), (KNOWN, OTHER), (OTHER, f"{SAME}#end=4"), (OTHER, EXAMPLES / "john-1.opus")]
     before, after = ([unbounded(idiophone.compare(*pair, model=m)) for pair in pairs] for m in (None, calibrated))
@@ -44,10 +55,30 @@ def test_a_few_speakers_change_only_a_scale_an_offset_and_the_bounds(calibrated)
     assert {"lj0", "john3"} <= set(calibrated.provenance.calibration_speakers)
 
 
-def test_bounds_count_pairs_of_sessions_and_not_their_pieces(calibrated):
-    lower, upper = idiophone.compare(KNOWN, SAME, model=calibrated).log10_bounds
-    n_same, n_different = 12, (28 + 6) * 4
-    assert -np.log10(n_same + 1) <= lower < 0 < upper <= np.log10(n_different + 1)
+def test_bounds_count_pairs_of_people_and_not_their_sessions(calibrated):
+    n_same, n_different = 12, 28 + 6
+    for fusion in calibrated.bands["wide"].fusions.values():
+        assert -np.log(n_same + 1) <= fusion.bounds[0] < 0 < fusion.bounds[1] <= np.log(n_different + 1)
+
+
+def test_its_page_counts_only_the_users_speakers_and_explains_each_share_among_their_pairs(calibrated, tmp_path):
+    result = idiophone.compare(KNOWN, SAME, model=calibrated, report=tmp_path / "page.html", audio=False)
+    page = BeautifulSoup((tmp_path / "page.html").read_text("utf-8"), "html.parser")
+    assert "It was calibrated on 12 speakers of corpus.tsv.\nThe ratio" in page.text
+    assert "the calibration's population: mean" in page.text
+    top, card = result.phones[0], page.select_one(".card")
+    similarity = top.contribution / (100 * top.seconds / result.questioned.quality.speech_seconds)
+    assert float(card.select_one(".similarity").text) == pytest.approx(similarity, abs=1e-3)
+    same = calibrated.bands["wide"].population["similarity/same"][:, calibrated.inventory.index(top.phone)]
+    assert f"above {(same < similarity).sum()} of {np.isfinite(same).sum()} same-speaker pairs" in card.text
+
+
+def test_the_populations_similarities_are_those_that_compare_gives(calibrated, corpus):
+    result = idiophone.compare(corpus.with_name("john0-1.wav"), corpus.with_name("john0-2.wav"), model=calibrated)
+    columns = [calibrated.inventory.index(share.phone) for share in result.phones]
+    expected = [share.per_second * result.questioned.quality.speech_seconds / 100 for share in result.phones]
+    gaps = np.abs(calibrated.bands["wide"].population["similarity/same"][:, columns] - expected)
+    assert (gaps.mean(axis=1) < 0.01 * np.abs(expected).mean()).sum() == 1
 
 
 def test_a_band_that_the_population_lacks_is_refused(calibrated, tmp_path):
@@ -70,7 +101,33 @@ def test_an_interview_against_a_call_calibrates_the_narrow_band(corpus, run, tmp
     assert "cut to 3 s" in err
     assert "reduces all speech to that band" in err
     assert "telephone band" in out
-    assert idiophone.compare(KNOWN, SAME, model=tmp_path / "model").band == "narrow"
+    model, call = idiophone.load_model(tmp_path / "model"), as_call(SAME, tmp_path / "call.wav")
+    assert idiophone.compare(KNOWN, f"{call}#end=3.5", model=model).band == "narrow"
+    supported = idiophone.validate(tmp_path / "case.tsv", questioned_seconds=3).log10_bounds
+    lower, upper = np.divide(model.bands["narrow"].fusions[""].bounds, np.log(10))
+    assert supported[0] - 1e-9 <= lower < 0 < upper <= supported[1] + 1e-9
+    assert_refuses_what_is_unlike_the_case(model, call, tmp_path)
+
+
+def assert_refuses_what_is_unlike_the_case(model, call, folder):
+    samples = read_audio(f"{call}#end=3.5").samples[::2]
+    noisy = samples + np.random.default_rng(0).normal(0, samples.std() / 3, len(samples))
+    for known, questioned, cause in (
+        (KNOWN, call, r"call.wav: is unlike the questioned speech .* s of speech, not 2.2 to 4.0 s"),
+        (f"{KNOWN}#end=2", (samples, 8000), r"known.wav.*: is unlike the known speech .* s of speech, not"),
+        (KNOWN, f"{SAME}#end=3.5", "wide band, not telephone band"),
+        (KNOWN, (noisy, 8000), "dB above noise, not"),
+        (KNOWN, (samples.clip(-0.1, 0.1), 8000), "% clipped, not"),
+    ):
+        with pytest.raises(InputError, match=rf"(?s){cause}.*idiophone calibrate MANIFEST --known-seconds \d+ --q"):
+            idiophone.compare(known, questioned, model=model)
+    store = idiophone.Store(folder / "store", model=model)
+    store.enroll("lj", KNOWN)
+    expected = idiophone.compare(KNOWN, samples, rate=8000, model=model).log10_lr
+    assert store.verify("lj", samples, rate=8000).log10_lr == pytest.approx(expected, abs=0.05)
+    for decide in (lambda: store.verify("lj", call), lambda: store.identify(call)):
+        with pytest.raises(InputError, match="is unlike the questioned speech"):
+            decide()
 
 
 def test_a_network_is_added_and_replaced_with_few_speakers(corpus, run, tmp_path):
@@ -82,7 +139,7 @@ def test_a_network_is_added_and_replaced_with_few_speakers(corpus, run, tmp_path
     assert list(second.recipe.systems) == [*idiophone.load_model().recipe.systems, "network"]
     assert second.networks["pretrained"].onnx == (tmp_path / "b.onnx").read_bytes()
     assert not second.bands["wide"].systems["network"].cohort
-    result = json.loads(run("compare", KNOWN, SAME, "--model", tmp_path / "b", "--json")[1])
+    result = json.loads(run("compare", f"{KNOWN}#end=5", f"{SAME}#end=5", "--model", tmp_path / "b", "--json")[1])
     assert "network" in second.bands["wide"].fusions[""].weights
     assert sum(each["contribution"] for each in result["phones"] + result["other"]) == pytest.approx(result["log10_lr"])
 
@@ -92,7 +149,7 @@ def test_a_network_with_enough_speakers_covers_both_bands(corpus, run, tmp_path,
     status, _, err = run("calibrate", corpus, "-o", tmp_path / "model", "--network", write_network(tmp_path / "n.onnx"))
     assert status == 0
     assert "simulated lines alone" in err
-    assert "simulated lines alone" in idiophone.load_model(tmp_path / "model").provenance.corpus
+    assert "simulated lines alone" in idiophone.load_model(tmp_path / "model").provenance.calibration.method[-1]
     call = as_call(SAME, tmp_path / "call.wav")
     same, different = (idiophone.compare(each, call, model=tmp_path / "model") for each in (KNOWN, OTHER))
     assert same.band == "narrow"

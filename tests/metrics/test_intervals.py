@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 
 from idiophone.core.errors import InputError
 from idiophone.metrics.detection import measure
-from idiophone.metrics.intervals import FIGURES, Interval, intervals, paired_intervals
+from idiophone.metrics.intervals import FIGURES, Interval, intervals, paired_intervals, validation_intervals
 
 
 @pytest.fixture
@@ -64,3 +65,13 @@ def test_too_few_or_missing_speakers_are_refused(trials):
         intervals(scores, targets, enrolled, tested[1:])
     with pytest.raises(InputError, match="level"):
         intervals(*trials, level=95)
+
+
+@pytest.mark.parametrize("n_speakers", [6, 12])
+def test_a_validation_without_errors_still_allows_for_those_that_so_few_people_would_hide(n_speakers):
+    speakers = np.tile(np.divmod(np.arange(n_speakers**2), n_speakers), 3).astype(str)
+    found = validation_intervals(np.where(speakers[0] == speakers[1], 9.0, -9.0), speakers)
+    for name, n in (("misleading_targets", n_speakers), ("misleading_nontargets", n_speakers * (n_speakers - 1) // 2)):
+        assert found[name] == Interval(0, 0, pytest.approx(binomtest(0, n).proportion_ci().high))
+    assert found["misleading_nontargets"].upper < found["eer"].upper < found["misleading_targets"].upper
+    assert found["cllr"].upper == found["min_cllr"].upper > 0.5

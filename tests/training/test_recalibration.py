@@ -84,7 +84,7 @@ def test_each_trial_is_tested_by_a_fit_that_left_out_both_its_speakers(richest, 
         return replace(fitted, fusions={FUSED: replace(fitted.fusions[FUSED], bounds=(number, number))})
 
     monkeypatch.setattr(richest, "fit", numbered_fit)
-    found = held_out_ratios(richest)
+    found = held_out_ratios(richest, richest.case_trials)
     for number, pair in zip(found.bounded, found.trials.speakers.T, strict=True):
         assert all(int(number) >> richest.plan.speakers.index(speaker) & 1 for speaker in pair)
     assert {len(left_out) for left_out in fits} == {4}  # as many for a same-speaker trial as for any other

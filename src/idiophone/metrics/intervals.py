@@ -6,7 +6,7 @@ between two counts the product of their draws.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from idiophone.core.errors import InputError
 from idiophone.core.terminal import track
 from idiophone.core.workers import thread_map
-from idiophone.metrics.detection import DEFAULT_COSTS, Costs, Detection, Measures
+from idiophone.metrics.detection import DEFAULT_COSTS, Costs, Detection, Measures, measure
 
 FIGURES = ("eer", "min_dcf", "actual_dcf", "cllr", "min_cllr", "misleading_targets", "misleading_nontargets")
 
@@ -68,6 +68,27 @@ def paired_intervals(
     with np.errstate(divide="ignore", invalid="ignore"):
         contrasts = first / second if ratio else first - second
     return _summarise(np.where(first == second, float(ratio), contrasts), level)
+
+
+def validation_intervals(log_lrs: np.ndarray, speakers: np.ndarray) -> dict[str, Interval]:
+    """Bootstrap 95% intervals from (2, n_trials) speakers, and raise their upper ends to the `unseen_errors`."""
+    found, limits = intervals(log_lrs, speakers[0] == speakers[1], *speakers), unseen_errors(speakers)
+    return {name: replace(own, upper=max(own.upper, limits.get(name, 0))) for name, own in found.items()}
+
+
+def unseen_errors(speakers: np.ndarray, level: float = 0.95) -> dict[str, float]:
+    """Compute the figures that so few people cannot rule out, even if none of their (2, n_trials) trials went wrong.
+
+    Resampling finds no error that the sample lacks. So this takes the exact binomial limit for no failure among the
+    speakers, and that among the pairs of speakers, and measures a system that fails for just those shares.
+    """
+    codes = np.unique(speakers, return_inverse=True)[1].reshape(2, -1)
+    first, second = np.unique(np.sort(codes, axis=0), axis=1)
+    misses, false_accepts = 1 - ((1 - level) / 2) ** (1 / np.array([np.sum(first == second), np.sum(first != second)]))
+    weights = [misses, 1 - misses, 1 - false_accepts, false_accepts]
+    failing = measure([-1, 1, -1, 1], [True, True, False, False], weights=weights)
+    names = ("eer", "min_cllr", "misleading_targets", "misleading_nontargets")
+    return {name: getattr(failing, name) for name in names} | {"cllr": failing.min_cllr}
 
 
 def _check_level(level: float) -> None:

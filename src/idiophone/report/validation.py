@@ -17,8 +17,8 @@ from idiophone.core.records import NoTruthValue
 from idiophone.core.terminal import printable
 from idiophone.metrics.detection import Measures, log_loss
 from idiophone.metrics.intervals import Interval
+from idiophone.model.coverage import BAND_NAMES
 from idiophone.model.explanation import LN_10
-from idiophone.report.comparison import BAND_NAMES
 from idiophone.report.familiar import familiar_warnings
 from idiophone.report.page import check_page_destination, write_page
 from idiophone.report.plots import validation_plots
@@ -46,7 +46,7 @@ class BandBounds:
     band: str
     n_trials: int
     applied: tuple[float, float]  # log10: the model's, or the median over the folds' fits
-    supported: tuple[float, float]  # log10: the ELUB of these trials, counted by pairs of sessions
+    supported: tuple[float, float]  # log10: the ELUB of these trials, counted by pairs of speakers
 
 
 def hardest_speakers(log_lrs: np.ndarray, speakers: np.ndarray) -> tuple[HardSpeaker, ...]:
@@ -94,12 +94,19 @@ class Validation(NoTruthValue):
         return max(band.supported[0] for band in self.bands), min(band.supported[1] for band in self.bands)
 
     @property
+    def doubts(self) -> tuple[str, ...]:
+        """The warnings that bear on any ratio from the validated model."""
+        useless = "The interval of Cllr reaches 1, so these trials do not show that the ratios are of any use."
+        familiar = familiar_warnings(self.record.model.name, self.familiar_speakers)
+        return (*familiar, useless) if self.intervals["cllr"].upper >= 1 else familiar
+
+    @property
     def warnings(self) -> tuple[str, ...]:
-        found = list(familiar_warnings(self.record.model.name, self.familiar_speakers))
+        found = list(self.doubts)
         if not (self.measures.misleading_targets and self.measures.misleading_nontargets):
             found.append("A misleading rate of 0, below, means only that these trials had no such error.")
         excess = max(abs(a) - abs(s) for band in self.bands for a, s in zip(band.applied, band.supported, strict=True))
-        if excess > BOUND_TOLERANCE:
+        if self.frozen and excess > BOUND_TOLERANCE:  # `calibrate` keeps to what a cross-validation supports
             found.append("The model can give more extreme ratios than these trials support: see the bounds.")
         return tuple(found)
 

@@ -17,16 +17,20 @@ from idiophone.core.workers import Workers, thread_map
 from idiophone.corpus.extract import Example, ExcerptSource, extract_examples
 from idiophone.corpus.protocol import in_turn
 from idiophone.corpus.sessions import ROLES
-from idiophone.features.fbank import Band
+from idiophone.features.fbank import BANDS, Band
+from idiophone.model.coverage import Calibration, Coverage
 from idiophone.model.model import FUSED, BandModel, Model
-from idiophone.training.backend import BandTrials, refit_fusions, rescale_fusions, with_bounds
+from idiophone.training.backend import BandTrials, refit_fusions, rescale_fusions, supported_bounds, with_bounds
 from idiophone.training.excerpts import babble_voices, case_excerpts
-from idiophone.training.plan import NETWORK, Plan, Surveyed
+from idiophone.training.plan import MIN_PAIRED, MIN_SHARE, NETWORK, Plan, Surveyed
+from idiophone.training.reference import with_reference
 
 RICH_SESSIONS = 240  # only the first give several stretches and varied pieces, which bounds time and memory
 N_BABBLE_VOICES = 12
 N_NETWORK_FOLDS = 5
 N_FOLDS, N_FOLDS_OF_A_FUSION = 10, 5  # each pair of folds is one fit, and a fusion is slow to fit
+SNR_MARGIN_DB = 6.0  # beyond a population's extremes, which a few speakers understate
+MIN_CLIPPED_SHARE = 0.01  # that every case allows
 
 
 def prepare_fitters(model: Model, plan: Plan, cache: Cache) -> tuple[Model, list["BandFitter"]]:
@@ -118,7 +122,23 @@ class BandFitter:
             fusions, new = refit_fusions(varied, names, fusions), None
         if plan.has_case or not plan.refits_fusion:
             fusions = rescale_fusions(final, names, fusions, new)
-        return replace(start, systems=systems, fusions=with_bounds(fusions, final))
+        # Bounds change a validation's figures, and the pages that were made with format 1 must still repeat.
+        counted = final if self.model.format_version == 1 else counted_by_speakers(final)
+        return replace(start, systems=systems, fusions=with_bounds(fusions, counted))
+
+    @cached_property
+    def held_out(self) -> "HeldOut":
+        return held_out_ratios(self, self.case_trials)
+
+    def fit_validated(self) -> BandModel:
+        """Fit the band on everyone, and hold it within what its cross-validation supports."""
+        fitted, only_simulated = self.fit(), self.plan.simulates and self.case_trials.n_paired < MIN_PAIRED
+        supported = (held_out_ratios(self, self.all_trials) if only_simulated else self.held_out).supported
+        fusions = {
+            name: replace(fusion, bounds=(max(fusion.bounds[0], supported[0]), min(fusion.bounds[1], supported[1])))
+            for name, fusion in fitted.fusions.items()
+        }
+        return replace(fitted, fusions=fusions)
 
     def _network(self, left_out: Collection[str]) -> NormalisedSystem:
         """Return the new network, centred and whitened on everyone but `left_out` if there are enough speakers."""
@@ -149,6 +169,13 @@ class BandFitter:
         return replace(trials, scores={**trials.scores, new: scores})
 
 
+def counted_by_speakers(trials: BandTrials) -> BandTrials:
+    """Make bounds count each pair of speakers once, since more sessions of a few people are no more people."""
+    speakers = np.unique(trials.owners, return_inverse=True)[1]
+    first, second = np.sort(speakers[np.array(trials.trials.pairs)], axis=0)
+    return replace(trials, trials=replace(trials.trials, session_pairs=first * len(speakers) + second))
+
+
 @dataclass(frozen=True, eq=False)
 class HeldOut:
     """One band's trials, with (n_trials,) natural-log ratios."""
@@ -157,19 +184,29 @@ class HeldOut:
     unbounded: np.ndarray
     bounded: np.ndarray  # as a user would be given them
     bounds: tuple[float, float]  # of the model, or the median over the folds' fits
+    frozen: bool = False
+
+    @property
+    def supported(self) -> tuple[float, float]:
+        """The ELUB of these trials. That of a cross-validation stays within the ratios that its folds reported."""
+        if not self.trials.has_both_kinds:
+            return 0.0, 0.0
+        return supported_bounds(
+            self.unbounded if self.frozen else self.bounded, counted_by_speakers(self.trials).trials
+        )
 
 
 def n_folds(plan: Plan) -> int:
     return N_FOLDS_OF_A_FUSION if plan.refits_fusion else N_FOLDS
 
 
-def held_out_ratios(fitter: BandFitter) -> HeldOut:
-    """Rate a band's trials like the case, by a frozen model or by fits that never met either speaker of a trial."""
-    trials, plan = fitter.case_trials, fitter.plan
+def held_out_ratios(fitter: BandFitter, trials: BandTrials) -> HeldOut:
+    """Rate a band's trials by a frozen model, or by fits that never met either speaker of a trial."""
+    plan = fitter.plan
     if plan.request.frozen:
         fusion = fitter.model.bands[fitter.band].fusions[FUSED]
         unbounded = trials.log_ratios(fusion)
-        return HeldOut(trials, unbounded, np.clip(unbounded, *fusion.bounds), fusion.bounds)
+        return HeldOut(trials, unbounded, np.clip(unbounded, *fusion.bounds), fusion.bounds, frozen=True)
 
     def test(fold: tuple[set[str], np.ndarray]) -> tuple[np.ndarray, tuple[float, float]]:
         fitted, own = fitter.fit(fold[0], each_alone=False), trials.where(fold[1])
@@ -184,3 +221,40 @@ def held_out_ratios(fitter: BandFitter) -> HeldOut:
         unbounded[rows], bounded[rows] = log_ratios, np.clip(log_ratios, *bounds)
     lower, upper = np.median([bounds for _, bounds in found], axis=0).tolist()
     return HeldOut(trials, unbounded, bounded, (lower, upper))
+
+
+def fit_model(fitters: Sequence[BandFitter], population: str, method: Sequence[str], for_pages: bool = True) -> Model:
+    """Calibrate every band, and record what stands behind that. `method` says in sentences what was done.
+
+    `for_pages` also keeps what they show of the population, which moves no ratio.
+    """
+    model, plan = fitters[0].model, fitters[0].plan
+    behind_network = plan.speakers if plan.request.adds_network and plan.refits_fusion else []
+    earlier, sessions = model.provenance, {used.session.key for used in (*plan.trial_sessions, *plan.cohort_sessions)}
+    bands = {fitter.band: fitter.fit_validated() for fitter in fitters}
+    provenance = msgspec.structs.replace(
+        earlier,
+        n_sessions=earlier.n_sessions + len(sessions),
+        speakers=tuple(sorted({*earlier.speakers, *plan.cohort_speakers, *behind_network})),
+        calibration_speakers=tuple(sorted({*earlier.calibration_speakers, *plan.speakers})),
+        calibration=Calibration(population, len(plan.speakers), tuple(method), case_coverage(fitters)),
+    )
+    fitted = replace(model, bands=bands, provenance=provenance)
+    return with_reference(fitted, plan.trial_sessions, plan.request.durations) if for_pages else fitted
+
+
+def case_coverage(fitters: Sequence[BandFitter]) -> dict[str, Coverage]:
+    """Find the durations, bands and quality that each side of the case covers, if there is a case."""
+    plan, coverage = fitters[0].plan, dict[str, Coverage]()
+    for role in ROLES if plan.has_case else ():
+        own = [e for fitter in fitters for e in fitter.examples if e.label.like_case and role in e.label.roles]
+        qualities, asked = [example.voiceprint.quality for example in own], plan.request.durations.of(role)
+        seconds, snrs = [asked or quality.speech_seconds for quality in qualities], [q.snr_db for q in qualities]
+        counts = {band: len({e.speaker for e in own if e.voiceprint.quality.band == band}) for band in BANDS}
+        coverage[role] = Coverage(
+            (MIN_SHARE * min(seconds), max(seconds) / MIN_SHARE),
+            tuple(band for band in BANDS if counts[band] >= min(MIN_PAIRED, max(counts.values()))),
+            (min(snrs) - SNR_MARGIN_DB, max(snrs) + SNR_MARGIN_DB),
+            max(MIN_CLIPPED_SHARE, *(quality.clipped_share for quality in qualities)),
+        )
+    return coverage
