@@ -5,9 +5,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import soundfile
+from PIL import Image
 
 from idiophone.core.records import Alignment
 from idiophone.report import comparison_page as page
+from idiophone.report.comparison import support
 
 
 def tokens_of_one_phone(lengths):
@@ -61,3 +63,18 @@ def test_a_timeline_of_no_evidence_still_has_axes():
 )
 def test_clock(seconds, text):
     assert page.clock(seconds) == text
+
+
+def test_a_spectrogram_shows_a_tone_at_its_frequency_and_between_the_tokens_edges():
+    tone = np.sin(2 * np.pi * 2000 * np.arange(1600) / 16_000)
+    clips = [page.Clip(0, 0, tone, np.pad(tone, (400, page.CONTEXT_SAMPLES)), 400)]
+    (drawn,) = page.spectrograms(clips, [clips])
+    greys = np.array(Image.open(io.BytesIO(base64.b64decode(drawn["url"].partition(",")[2]))))
+    assert 5000 * (1 - (greys.mean(axis=1).argmin() + 1) / len(greys)) == pytest.approx(2000, abs=70)
+    dark = np.flatnonzero(greys.min(axis=0) < 40)[[0, -1]]
+    assert drawn["x"] + drawn["width"] * (dark + 0.5) / greys.shape[1] == pytest.approx(drawn["edges"], abs=3)
+
+
+def test_the_verbal_scale_has_a_step_from_a_million():
+    assert support(5.99) == "very strong support for the same speaker"
+    assert support(-6) == "extremely strong support for different speakers"

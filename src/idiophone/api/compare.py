@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from idiophone.core.workers import thread_map
 from idiophone.features.fbank import Band
 from idiophone.features.quality import Quality
 from idiophone.io.selection import parse_recording
-from idiophone.model.explanation import LN_10, Explanation, explain
+from idiophone.model.explanation import LN_10, Explanation, explain, token_evidence
 from idiophone.model.folder import load_model
 from idiophone.model.model import Model
 from idiophone.model.scorer import Scorer
@@ -27,6 +27,9 @@ from idiophone.model.voiceprint import Voiceprint, merge_voiceprints, without_re
 from idiophone.phones.frontend import Analysis
 from idiophone.report.comparison import Comparison
 from idiophone.systems.view import View
+
+if TYPE_CHECKING:
+    from idiophone.report.comparison_page import Exhibit, Layout
 
 STRANGER_LOG10 = -2.0  # of one of a speaker's recordings against others, before bounding
 TIERS = ("phones", "evidence")
@@ -111,6 +114,7 @@ def _weigh_voiceprints(model: Model, voiceprints: Sequence[Voiceprint], view: Vi
             f"{part.name}: sounds unlike {parts[0].name}, but counts as the same known speaker. Check that it is"
         )
     known = merge_voiceprints(parts)
+    model.check_case(known=known, questioned=questioned)
     explanation = explain(Scorer(model, [known]), questioned, view)
     comparison = replace(Comparison.of(explanation, model, known, questioned), warnings=(*warnings, *model.advice))
     return Weighing(known, questioned, explanation, comparison)
@@ -145,30 +149,40 @@ def _compare_and_write(
     textgrid: PathLike | None,
 ) -> Comparison:
     # A plain comparison pays for none of these.
-    from idiophone.model.explanation import token_evidence
-    from idiophone.phones.external import timed_phones, timed_words
-    from idiophone.report.comparison_page import Exhibit, cut_clips, write_comparison
-    from idiophone.report.record import SourceRecord, record_comparison
-
-    def examine(source: NamedSource) -> tuple[Exhibit, float]:
-        sound, recording = model.select_talker(*read_source(source[0], rate, source[1]))
-        analysis = model.analyse(sound, recording)
-        tokens, clips = timed_phones(analysis.alignment, sound.spans), cut_clips(sound.samples, analysis)
-        return Exhibit(SourceRecord.of(sound, recording, model), analysis, tokens, clips), sound.end_seconds
+    from idiophone.phones.external import timed_words
+    from idiophone.report.comparison_page import write_comparison
+    from idiophone.report.record import record_comparison
 
     _check_destinations(report, textgrid, sources)
-    exhibits, ends = zip(*track(thread_map(examine, sources), "Analysing", len(sources)), strict=True)
+    exhibits = list(track(thread_map(lambda source: examine(model, source, rate), sources), "Analysing", len(sources)))
     found, questioned = weigh(model, [exhibit.analysis for exhibit in exhibits]), exhibits[-1]
-    view = View(questioned.analysis, found.explanation.band)
-    evidence = token_evidence(model, found.explanation, found.known, found.questioned, view)
+    roles = [*(f"Known {n}" if len(exhibits) > 2 else "Known" for n in range(1, len(exhibits))), "Questioned"]
+    layout = lay_out(model, found, exhibits, roles)
     if report is not None:
         settings = {"audio": "included" if audio else "left out"}
         record = record_comparison(model, [exhibit.source for exhibit in exhibits], found.comparison, settings)
-        write_comparison(report, found.comparison, model, view.band, exhibits, evidence, record, audio=audio)
+        write_comparison(report, layout, record, audio=audio)
     if textgrid is not None:
-        words = timed_words(view.alignment, questioned.analysis.spans)
-        _write_evidence(textgrid, words, questioned.tokens, evidence, ends[-1])
+        words = timed_words(questioned.analysis.alignment, questioned.analysis.spans)
+        _write_evidence(textgrid, words, questioned.tokens, layout.evidence, questioned.end_seconds)
     return found.comparison
+
+
+def examine(model: Model, source: NamedSource, rate: float | None = None) -> "Exhibit":
+    """Read and analyse a recording, and keep what a page shows of it."""
+    from idiophone.report.comparison_page import Exhibit
+
+    sound, recording = model.select_talker(*read_source(source[0], rate, source[1]))
+    return Exhibit.of(sound, recording, model)
+
+
+def lay_out(model: Model, found: Weighing, exhibits: Sequence["Exhibit"], labels: Sequence[str]) -> "Layout":
+    """Gather what a page shows of a comparison. The last exhibit is the questioned one."""
+    from idiophone.report.comparison_page import Layout
+
+    view = View(exhibits[-1].analysis, found.explanation.band)
+    evidence = token_evidence(model, found.explanation, found.known, found.questioned, view)
+    return Layout(found.comparison, model, view.band, list(zip(labels, exhibits, strict=True)), evidence)
 
 
 def _write_evidence(

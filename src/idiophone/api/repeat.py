@@ -1,4 +1,4 @@
-"""Repeating the comparison or the validation that a page records, even if its files have moved."""
+"""Repeating the comparison, the validation or the case that a page records, even if its files have moved."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +20,7 @@ from idiophone.model.folder import INDEX, built_in_model, load_model
 from idiophone.model.model import Model
 from idiophone.phones.frontend import Analysis
 from idiophone.report.record import (
+    CaseRecord,
     ComparisonRecord,
     FileRecord,
     ModelRecord,
@@ -30,7 +31,7 @@ from idiophone.report.record import (
     record_comparison,
     record_file,
 )
-from idiophone.report.repetition import RepeatedComparison, RepeatedValidation, Repetition
+from idiophone.report.repetition import RepeatedCase, RepeatedComparison, RepeatedValidation, Repetition
 from idiophone.report.validation import Validation
 
 
@@ -43,7 +44,7 @@ def repeat(
     arrays: Sources | None = None,
     rate: float | None = None,
 ) -> Repetition:
-    """Do again what a page from `compare` or `validate` records, and say whether it matches and what differs.
+    """Do again what a page from `compare`, `validate` or `case` records, and say whether it matches and what differs.
 
     Files and models that have moved are found by their hashes, beside the page or under the folders in `search`.
     Recordings of a comparison that were arrays must be given again in `arrays`, in the same order.
@@ -53,6 +54,11 @@ def repeat(
     loaded = finder.model(record.model) if model is None else load_model(model)
     if isinstance(record, ValidationRecord):
         return RepeatedValidation.of(record, shown, _validated(record, finder, loaded))
+    if isinstance(record, CaseRecord):
+        from idiophone.api.case import read_case, work_case
+
+        found = finder.files([file for file in record.files if file.path == record.case_file])[record.case_file]
+        return RepeatedCase.of(record, shown, work_case(read_case(found), loaded))
 
     def examine(source: NamedSource) -> tuple[SourceRecord, Analysis]:
         audio, recording = read_source(source[0], rate, source[1])

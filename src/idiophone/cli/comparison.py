@@ -1,4 +1,4 @@
-"""The commands for single recordings: `compare`, `repeat` and `align`."""
+"""The commands for single recordings: `compare`, `case`, `repeat`, `describe` and `align`."""
 
 import sys
 from dataclasses import replace
@@ -36,7 +36,7 @@ def compare(
     report
         Write an HTML page that explains the result. It contains clips of the recordings.
     no_audio
-        Leave the clips out of the page.
+        Leave the clips and their spectrograms out of the page.
     textgrid
         Write what each phone token of the questioned recording adds, as a Praat TextGrid.
     """
@@ -51,8 +51,65 @@ def compare(
     show(result.to_json() if json else result)
 
 
+def case(file: Path, /, *, output: Output, json: bool = False, no_audio: bool = False) -> None:
+    """Take a case file through calibration, validation and comparison, to one report.
+
+    Parameters
+    ----------
+    file
+        The case, in TOML: its number, examiner, date, propositions, population and recordings.
+    output
+        The report, an HTML page that a browser prints as a PDF. It contains clips of the recordings.
+    json
+        Print JSON.
+    no_audio
+        Leave the clips and their spectrograms out of the page.
+    """
+    from idiophone.api.case import case
+
+    result = case(file, output, audio=not no_audio)
+    warn(result.warnings)
+    show(result.to_json() if json else result)
+
+
+def describe(
+    audio: str,
+    /,
+    *,
+    json: bool = False,
+    report: Path | None = None,
+    model: ModelFolder = None,
+    f0_floor: float = 75.0,
+    f0_ceiling: float = 600.0,
+    formant_ceiling: float | None = None,
+) -> None:
+    """Measure a voice's F0, formants, articulation rate and long-term spectrum. None of these enters a ratio.
+
+    Parameters
+    ----------
+    audio
+        A recording of one talker, or one that is selected as in `call.wav#talker=2`.
+    json
+        Print JSON.
+    report
+        Write an HTML page of charts. With a calibrated model, they show its population too.
+    f0_floor
+        The lowest F0 to look for, in Hz.
+    f0_ceiling
+        The highest F0 to look for, in Hz.
+    formant_ceiling
+        The frequency in Hz under which formants are looked for. Without it, it follows the band and the F0.
+    """
+    from idiophone.api.describe import describe
+
+    result = describe(
+        audio, model=model, report=report, f0_floor=f0_floor, f0_ceiling=f0_ceiling, formant_ceiling=formant_ceiling
+    )
+    show(result.to_json() if json else result)
+
+
 def repeat(page: Path, /, *, search: tuple[str, ...] = (), model: Path | None = None, json: bool = False) -> None:
-    """Repeat the work in a page from `compare` or `validate`, and say whether it matches. If not, exit with 1.
+    """Repeat the work in a page from `compare`, `case` or `validate`, and exit with 1 unless it matches.
 
     Parameters
     ----------

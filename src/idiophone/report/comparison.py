@@ -11,14 +11,21 @@ import numpy as np
 from idiophone.core.records import NoTruthValue, to_seconds
 from idiophone.core.terminal import printable
 from idiophone.features.quality import Quality
+from idiophone.model.coverage import BAND_NAMES
 from idiophone.model.explanation import BOUNDING, Explanation
 from idiophone.model.model import Model
 from idiophone.model.voiceprint import Voiceprint
 
 # The log10 ratio from which each word applies, after ENFSI's guideline for evaluative reporting.
-VERBAL_SCALE = ((4, "very strong"), (3, "strong"), (2, "moderately strong"), (1, "moderate"), (0.3, "weak"))
+VERBAL_SCALE = (
+    (6, "extremely strong"),
+    (4, "very strong"),
+    (3, "strong"),
+    (2, "moderately strong"),
+    (1, "moderate"),
+    (0.3, "weak"),
+)
 N_PHONES_SHOWN = 8
-BAND_NAMES = {"wide": "wide band", "narrow": "telephone band"}
 
 
 @dataclass(frozen=True)
@@ -96,23 +103,24 @@ class Comparison(NoTruthValue):
         return 10**self.log10_lr
 
     @property
+    def bounded(self) -> bool:
+        """Whether the ratio was held to one of its bounds."""
+        return any(share.name == BOUNDING for share in self.other)
+
+    @property
     def support(self) -> str:
         """The ratio on the verbal scale, such as "moderate support for the same speaker"."""
-        for minimum, strength in VERBAL_SCALE:
-            if abs(self.log10_lr) >= minimum:
-                return f"{strength} support for {'the same speaker' if self.log10_lr > 0 else 'different speakers'}"
-        return "no real support either way"
+        return support(self.log10_lr)
 
     @property
     def meaning(self) -> str:
         """The ratio in plain sentences."""
         same, different = "one person speaks in both", "two different people speak"
         likelier, other = (same, different) if self.log10_lr >= 0 else (different, same)
-        bounded = any(share.name == BOUNDING for share in self.other)
         return (
             f"These recordings are about {two_figures(10 ** abs(self.log10_lr))} times as likely if {likelier} as if "
             f"{other}. That is {self.support}"
-            + (", and the most that this model's calibration can vouch for." if bounded else ".")
+            + (", and the most that this model's calibration can vouch for." if self.bounded else ".")
             + " It is not the probability that the speakers are the same, which also depends on what else you know."
         )
 
@@ -153,6 +161,13 @@ class Comparison(NoTruthValue):
             f"<p><b>log10 likelihood ratio {self.log10_lr:+.2f}.</b> {html.escape(text)}</p>"
             f"<table><tr><th>Share</th><th>log10</th><th>Per second</th></tr>{rows}</table>"
         )
+
+
+def support(log10_lr: float) -> str:
+    for minimum, strength in VERBAL_SCALE:
+        if abs(log10_lr) >= minimum:
+            return f"{strength} support for {'the same speaker' if log10_lr > 0 else 'different speakers'}"
+    return "no real support either way"
 
 
 def speech_text(quality: Quality) -> str:

@@ -1,26 +1,29 @@
-"""The page of a comparison, with audio clips of each phone and the geometry of its timeline and trajectories.
-
-`templates/drawings.html` draws that geometry as SVG. A page has over a hundred small plots, for which matplotlib would
-take seconds and megabytes.
-"""
+"""What a page shows of a comparison: each phone's share, similarity, clips and spectrograms, and the timeline."""
 
 import base64
 import io
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import av
 import numpy as np
 
-from idiophone.core.arrays import Arrays
+from idiophone.core.arrays import Arrays, grouped
 from idiophone.core.files import PathLike
-from idiophone.core.records import ARPABET, SAMPLE_RATE, SAMPLES_PER_FRAME, to_seconds
+from idiophone.core.records import ARPABET, SAMPLE_RATE, SAMPLES_PER_FRAME, Audio, Recording, to_seconds
+from idiophone.features.acoustics import power_spectra
 from idiophone.features.fbank import Band
 from idiophone.io.textgrid import LabelledSpan
 from idiophone.model.model import Model
+from idiophone.phones.external import timed_phones
 from idiophone.phones.frontend import Analysis
+from idiophone.phones.phonetics import Measurements, measure_voice
+from idiophone.report.charts import Axis, Row, Strip, finite, points
 from idiophone.report.comparison import VERBAL_SCALE, Comparison, ratio_text
+from idiophone.report.description import Voices, ipa_of
 from idiophone.report.page import write_page
 from idiophone.report.record import ComparisonRecord, SourceRecord, headline, signed
 from idiophone.systems.tokens import QUANTITIES, population_trajectory, trajectories
@@ -45,6 +48,12 @@ GAP_SAMPLES = SAMPLE_RATE * 3 // 10
 FADE_SAMPLES = SAMPLE_RATE // 250
 CLIP_RMS = 0.15  # the RMS to which each recording's loudest tenth is brought, so that neither side sounds nearer
 
+SPECTROGRAM_WINDOW, SPECTROGRAM_STEP = SAMPLE_RATE // 125, SAMPLE_RATE // 250  # 8 ms is wide-band, to show formants
+SPECTROGRAM_FFT, SPECTROGRAM_BINS = 256, 80  # up to 5 kHz
+SPECTROGRAM_RANGE_DB, N_GREYS = 50, 16
+SPECTROGRAM_CONTEXT = SAMPLE_RATE // 20
+SPECTROGRAM_X, SPECTROGRAM_GAP = (22, 440), 6
+
 MAX_BARS = 240
 MAX_LABELS = 14
 LABEL_WIDTH = 22  # in the drawing's units, like all positions here
@@ -61,6 +70,7 @@ class Clip:
     rank: int  # and among those of its phone
     alone: np.ndarray  # (n_samples,)
     in_context: np.ndarray
+    lead: int  # samples of context before it
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +81,24 @@ class Exhibit:
     analysis: Analysis
     tokens: list[LabelledSpan]  # in seconds of the file
     clips: list[list[Clip]]  # for each phone
+    measurements: Measurements
+    end_seconds: float
+
+    @classmethod
+    def of(cls, audio: Audio, recording: Recording | None, model: Model) -> Self:
+        analysis = model.analyse(audio, recording)
+        return cls(
+            SourceRecord.of(audio, recording, model),
+            analysis,
+            timed_phones(analysis.alignment, audio.spans),
+            cut_clips(audio.samples, analysis),
+            measure_voice(audio.samples, analysis),
+            audio.end_seconds,
+        )
+
+    @property
+    def seconds(self) -> float:
+        return to_seconds(len(self.analysis.energies))
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,32 +109,6 @@ class PhoneTokens:
     curves: np.ndarray  # (1 + n_clips, n_points, n_quantities): the mean of all the tokens, then each clip
     clips: list[Clip]
     times: list[str]
-
-
-@dataclass(frozen=True)
-class Axis:
-    """A linear map from values to positions in a drawing."""
-
-    values: tuple[float, float]
-    positions: tuple[float, float]
-
-    @classmethod
-    def around(cls, values: np.ndarray, positions: tuple[float, float], min_margin: float) -> "Axis":
-        margin = max(0.06 * float(np.ptp(values)), min_margin)
-        return cls((float(values.min()) - margin, float(values.max()) + margin), positions)
-
-    def __call__(self, value: float) -> float:
-        return round(float(np.interp(value, self.values, self.positions)), 1)
-
-    def multiples(self, step: float) -> list[float]:
-        return [n * step for n in range(math.ceil(self.values[0] / step), math.floor(self.values[1] / step) + 1)]
-
-    @property
-    def ticks(self) -> list[tuple[float, str]]:
-        """The positions and labels of two to five round values."""
-        minimum = (self.values[1] - self.values[0]) / 5
-        step = next(step for n in (1, 2, 5, 10) if (step := n * 10 ** math.floor(math.log10(minimum))) >= minimum)
-        return [(self(value), f"{value:g}".replace("-", "\N{MINUS SIGN}")) for value in self.multiples(step)]
 
 
 @dataclass(frozen=True)
@@ -121,51 +123,97 @@ class TrajectoryPlot:
 @dataclass(frozen=True, eq=False)
 class PhoneRow:
     phone: str
-    word: str  # that it is heard in, if it is English
+    ipa: str  # this and the word that it is heard in are empty unless it is English
+    word: str
     share: float
     per_second: float | None  # None if the questioned speech lacks it
+    percent: float  # of the questioned speech
+    similarity: Strip | None  # None unless both the questioned speech and a population's pairs have it
     sides: dict[str, PhoneTokens]  # by role, where that speaker has the phone
     plots: list[TrajectoryPlot]  # empty unless the phone gets a card
 
 
-def write_comparison(
-    path: PathLike,
-    comparison: Comparison,
-    model: Model,
-    band: Band,
-    exhibits: Sequence[Exhibit],
-    evidence: np.ndarray,
-    record: ComparisonRecord,
-    *,
-    audio: bool,
-) -> None:
-    """Write the page. The last exhibit is the questioned one, and `evidence` (n_tokens,) is what its tokens add."""
-    sides = {"known": _phone_tokens(exhibits[:-1], band), "questioned": _phone_tokens(exhibits[-1:], band)}
-    rows = _phone_rows(comparison, model.inventory, sides, model.bands[band].population)
-    roles = [*(f"Known {n}" if len(exhibits) > 2 else "Known" for n in range(1, len(exhibits))), "Questioned"]
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The parts of a page that explain one comparison. The last of the labelled recordings is the questioned one."""
+
+    comparison: Comparison
+    model: Model
+    band: Band
+    recordings: Sequence[tuple[str, Exhibit]]
+    evidence: np.ndarray  # (n_tokens,) what the questioned recording's tokens add
+
+    @property
+    def _sides(self) -> dict[str, list[Exhibit]]:
+        *known, questioned = (exhibit for _, exhibit in self.recordings)
+        return {"known": known, "questioned": [questioned]}
+
+    @property
+    def _population(self) -> Arrays:
+        return self.model.bands[self.band].population
+
+    @property
+    def pairs(self) -> Arrays:
+        """The phones' similarities in the user's population, which a model has once it is calibrated."""
+        return grouped(self._population).get("similarity", {})
+
+    @cached_property
+    def rows(self) -> list[PhoneRow]:
+        """Every phone that has a share or a token, the largest share first."""
+        inventory, shares = self.model.inventory, {share.phone: share for share in self.comparison.phones}
+        sides = {role: _phone_tokens(exhibits, self.band) for role, exhibits in self._sides.items()}
+        words, rows = EXAMPLE_WORDS if inventory == ARPABET else {}, list[PhoneRow]()
+        weights = [abs(shares[phone].contribution) if phone in shares else 0 for phone in inventory]
+        for index, phone in sorted(enumerate(inventory), key=lambda pair: -weights[pair[0]]):
+            if not (spoken := {role: sounds for role, side in sides.items() if (sounds := side[index])}):
+                continue
+            plots = _plots(spoken, population_trajectory(self._population, index)) if len(rows) < MAX_CARDS else []
+            names, own = (phone, ipa_of(inventory).get(phone, ""), words.get(phone, "")), shares.get(phone)
+            if own is None:
+                rows.append(PhoneRow(*names, 0.0, None, 0.0, None, spoken, plots))
+                continue
+            percent = 100 * own.seconds / self.comparison.questioned.quality.speech_seconds
+            strip = _similarity(own.contribution / percent, self.pairs, index)
+            rows.append(PhoneRow(*names, own.contribution, own.per_second, percent, strip, spoken, plots))
+        return rows
+
+    @property
+    def sums(self) -> list[tuple[str, float, str]]:
+        return _sums(self.comparison)
+
+    @property
+    def timeline(self) -> "Timeline":
+        return timeline(self._sides["questioned"][0].tokens, self.evidence)
+
+    @property
+    def cautions(self) -> list[str]:
+        return [*_cautions(self.recordings), *self.comparison.allowances]
+
+    @property
+    def voices(self) -> Voices:
+        measured = {role: [exhibit.measurements for exhibit in own] for role, own in self._sides.items()}
+        return Voices(measured, self.model.inventory, self._population)
+
+
+def write_comparison(path: PathLike, layout: Layout, record: ComparisonRecord, *, audio: bool) -> None:
     write_page(
         "comparison.html",
         path,
-        comparison=comparison,
-        headline=headline(comparison.log10_lr),
-        scale=_scale(comparison),
-        provenance=model.provenance,
-        cautions=[*_cautions(exhibits, roles), *comparison.allowances, *model.advice],
-        recordings=[
-            (role, exhibit, to_seconds(len(exhibit.analysis.energies)))
-            for role, exhibit in zip(roles, exhibits, strict=True)
-        ],
-        rows=rows,
-        one_sided=any("known" not in row.sides and round(row.share, 2) for row in rows),
-        sums=_sums(comparison),
-        timeline=timeline(exhibits[-1].tokens, evidence),
+        layout=layout,
+        comparison=layout.comparison,
+        headline=headline(layout.comparison.log10_lr),
+        scale=_scale(layout.comparison),
+        provenance=layout.model.provenance,
         record=record,
         audio=audio,
-        n_open=OPEN_CARDS,
-        audio_data_url=audio_data_url,
-        signed=signed,
-        clock=clock,
+        **HELPERS,
     )
+
+
+def _similarity(value: float, pairs: Arrays, phone: int) -> Strip | None:
+    kinds = {"same": "same speaker", "different": "different speakers"} if pairs else {}
+    rows = [Row(label, kind, value, finite(pairs[kind][:, phone])) for kind, label in kinds.items()]
+    return Strip("Similarity, among pairs of the population", rows) if any(len(r.population) for r in rows) else None
 
 
 def _phone_tokens(exhibits: Sequence[Exhibit], band: Band) -> list[PhoneTokens | None]:
@@ -185,22 +233,6 @@ def _phone_tokens(exhibits: Sequence[Exhibit], band: Band) -> list[PhoneTokens |
         ]
         found.append(PhoneTokens(len(tokens), curves, [clip for _, clip in chosen], times))
     return found
-
-
-def _phone_rows(
-    comparison: Comparison, inventory: tuple[str, ...], sides: dict[str, list[PhoneTokens | None]], population: Arrays
-) -> list[PhoneRow]:
-    """List every phone that has a share or a token, the largest share first."""
-    shares = {share.phone: share.contribution for share in comparison.phones}
-    rates = {share.phone: share.per_second for share in comparison.phones}
-    words = EXAMPLE_WORDS if inventory == ARPABET else {}
-    rows: list[PhoneRow] = []
-    for index, phone in sorted(enumerate(inventory), key=lambda pair: -abs(shares.get(pair[1], 0))):
-        spoken = {role: sounds for role, side in sides.items() if (sounds := side[index])}
-        plots = _plots(spoken, population_trajectory(population, index)) if spoken and len(rows) < MAX_CARDS else []
-        if spoken or phone in shares:
-            rows.append(PhoneRow(phone, words.get(phone, ""), shares.get(phone, 0.0), rates.get(phone), spoken, plots))
-    return rows
 
 
 def _plots(spoken: dict[str, PhoneTokens], population: tuple[np.ndarray, np.ndarray] | None) -> list[TrajectoryPlot]:
@@ -240,11 +272,11 @@ def _scale(comparison: Comparison) -> list[dict[str, object]]:
     ]
 
 
-def _cautions(exhibits: Sequence[Exhibit], roles: Sequence[str]) -> list[str]:
-    cautions = []
-    if any(known.source.samples_sha256 == exhibits[-1].source.samples_sha256 for known in exhibits[:-1]):
+def _cautions(recordings: Sequence[tuple[str, Exhibit]]) -> list[str]:
+    cautions, (*known, questioned) = [], (exhibit.source.samples_sha256 for _, exhibit in recordings)
+    if questioned in known:
         cautions.append("The questioned audio is also given as known, so this ratio says nothing about who speaks.")
-    for role, exhibit in zip(roles, exhibits, strict=True):
+    for role, exhibit in recordings:
         quality = exhibit.analysis.quality
         faults = {
             "has little speech": quality.speech_seconds < SHORT_SECONDS,
@@ -272,7 +304,7 @@ def cut_clips(samples: np.ndarray, analysis: Analysis) -> list[list[Clip]]:
         start += max(0, end - start - MAX_TOKEN_SAMPLES) // 2
         end = min(end, start + MAX_TOKEN_SAMPLES)
         around = samples[max(0, start - CONTEXT_SAMPLES) : end + CONTEXT_SAMPLES]
-        return Clip(token, rank, gain * samples[start:end], gain * around)
+        return Clip(token, rank, gain * samples[start:end], gain * around, min(start, CONTEXT_SAMPLES))
 
     clips = []
     for phone in range(len(alignment.inventory)):
@@ -300,13 +332,37 @@ def audio_data_url(pieces: Sequence[np.ndarray]) -> str:
     return "data:audio/flac;base64," + base64.b64encode(file.getvalue()).decode()
 
 
+def spectrograms(clips: Sequence[Clip], longest: Sequence[Sequence[Clip]]) -> list[dict[str, object]]:
+    """Lay out a wide-band spectrogram of each clip, on a time scale at which any of the lists in `longest` fits."""
+    n_samples = max(sum(len(clip.alone) + 2 * SPECTROGRAM_CONTEXT for clip in own) for own in longest)
+    room = SPECTROGRAM_X[1] - SPECTROGRAM_X[0] - SPECTROGRAM_GAP * (MAX_TOKENS - 1)
+    scale, x, found = room / max(n_samples, SAMPLE_RATE // 2), float(SPECTROGRAM_X[0]), list[dict[str, object]]()
+    for clip in clips:
+        start = max(clip.lead - SPECTROGRAM_CONTEXT, 0)
+        shown = clip.in_context[start : clip.lead + len(clip.alone) + SPECTROGRAM_CONTEXT]
+        edges = [round(x + scale * (clip.lead - start + n), 1) for n in (0, len(clip.alone))]
+        found.append({"x": round(x, 1), "width": round(scale * len(shown), 1), "edges": edges, "url": _picture(shown)})
+        x += scale * len(shown) + SPECTROGRAM_GAP
+    return found
+
+
+def _picture(samples: np.ndarray) -> str:
+    """Encode a pre-emphasised spectrogram as a PNG in a `data:` URL."""
+    centres = np.arange(SPECTROGRAM_STEP // 2, len(samples), SPECTROGRAM_STEP)
+    blocks = power_spectra(np.diff(samples, prepend=samples[0]), centres, SPECTROGRAM_WINDOW, SPECTROGRAM_FFT)
+    levels = 10 * np.log10(np.concatenate(list(blocks))[:, :SPECTROGRAM_BINS].T[::-1] + 1e-20)
+    greys = np.rint(((levels.max() - levels) / SPECTROGRAM_RANGE_DB).clip(0, 1) * (N_GREYS - 1)) * (
+        255 // (N_GREYS - 1)
+    )
+    encoder = av.CodecContext.create("png", "w")
+    encoder.width, encoder.height, encoder.pix_fmt = len(centres), SPECTROGRAM_BINS, "gray"
+    packets = encoder.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(greys, np.uint8), "gray"))
+    return "data:image/png;base64," + base64.b64encode(b"".join(map(bytes, packets + encoder.encode(None)))).decode()
+
+
 def _faded(piece: np.ndarray) -> np.ndarray:
     rising = np.minimum(np.arange(len(piece)) / FADE_SAMPLES, 1)
     return piece * rising * rising[::-1]
-
-
-def _points(x: Axis, xs: Sequence[float] | np.ndarray, y: Axis, ys: np.ndarray) -> str:
-    return " ".join(f"{x(across):g},{y(up):g}" for across, up in zip(xs, ys, strict=True))
 
 
 def clock(seconds: float) -> str:
@@ -351,9 +407,9 @@ def timeline(tokens: Sequence[LabelledSpan], evidence: np.ndarray) -> Timeline:
     height = Axis.around(values, BARS_Y, 1e-4 + 0.1 * float(np.ptp(values)))
     running = Axis.around(values.cumsum(), RUNNING_Y, 1e-4)
     times = [edge for bar in bars for edge in (bar.start, bar.end)]
-    points = _points(time, times, running, values.cumsum().repeat(2)[1:-1])
+    line = points(time, times, running, values.cumsum().repeat(2)[1:-1])
     ticks = [(time(at), clock(at)) for at in time.multiples(_round_seconds((time.values[1] - time.values[0]) / 12))]
-    return Timeline(bars, [] if stretch else _labelled(bars, time), stretch, time, height, running, points, ticks)
+    return Timeline(bars, [] if stretch else _labelled(bars, time), stretch, time, height, running, line, ticks)
 
 
 def _round_seconds(minimum: float) -> float:
@@ -378,8 +434,18 @@ def trajectory_plot(title: str, curves: dict[str, np.ndarray], population: np.nd
     shown = np.vstack([*curves.values(), *edges])
     steps = np.arange(shown.shape[1])
     x, y = Axis((-0.5, len(steps) - 0.5), TRAJECTORY_X), Axis.around(shown, TRAJECTORY_Y, 0.5)
-    lines = {role: [_points(x, steps, y, curve) for curve in group] for role, group in curves.items()}
+    lines = {role: [points(x, steps, y, curve) for curve in group] for role, group in curves.items()}
     if population is None:
         return TrajectoryPlot(title, y, "", "", lines)
-    spread = _points(x, np.r_[steps, steps[::-1]], y, np.r_[edges[0], edges[1][::-1]])
-    return TrajectoryPlot(title, y, _points(x, steps, y, population[0]), spread, lines)
+    spread = points(x, np.r_[steps, steps[::-1]], y, np.r_[edges[0], edges[1][::-1]])
+    return TrajectoryPlot(title, y, points(x, steps, y, population[0]), spread, lines)
+
+
+# What `templates/findings.html` needs of any page that imports it.
+HELPERS = {
+    "n_open": OPEN_CARDS,
+    "audio_data_url": audio_data_url,
+    "spectrograms": spectrograms,
+    "signed": signed,
+    "clock": clock,
+}

@@ -90,8 +90,10 @@ def det_plot(curves: Mapping[str, DetCurve]) -> Markup:
     return to_svg(figure, "DET plot: misses against false accepts")
 
 
-def tippett_plot(curves: TippettCurves, log10_bounds: tuple[float, float] | None = None) -> Markup:
-    """Draw the spread of ratios for each kind of trial, and shade what lies beyond any bounds."""
+def tippett_plot(
+    curves: TippettCurves, log10_bounds: tuple[float, float] | None = None, log10_lr: float | None = None
+) -> Markup:
+    """Draw the spread of ratios for each kind of trial, shade what lies beyond any bounds, and mark a case's ratio."""
     figure, axes = new_plot("log10 likelihood ratio", "Trials with at least this ratio")
     ratios = np.clip(curves.log10_lrs, -2 * TIPPETT_REACH, 2 * TIPPETT_REACH)
     left, right = np.clip([ratios[0] - 0.5, ratios[-1] + 0.5], -TIPPETT_REACH, TIPPETT_REACH)
@@ -101,9 +103,11 @@ def tippett_plot(curves: TippettCurves, log10_bounds: tuple[float, float] | None
     if log10_bounds is not None:
         axes.axvspan(min(left, log10_bounds[0]), log10_bounds[0], color=GREY, alpha=0.12, linewidth=0)
         axes.axvspan(log10_bounds[1], max(right, log10_bounds[1]), color=GREY, alpha=0.12, linewidth=0)
+    if log10_lr is not None:
+        axes.axvline(log10_lr, color=COLOURS[-1], linewidth=2, label="This case", gid="this-case")
     axes.set(xlim=(left, right), ylim=(-0.01, 1.01))
     axes.yaxis.set_major_formatter("{x:.0%}")
-    figure.legend(loc="outside upper center", ncols=2, fontsize=9, frameon=False)
+    figure.legend(loc="outside upper center", ncols=3, fontsize=9, frameon=False, columnspacing=1)
     return to_svg(figure, "Tippett plot: the share of trials with at least each likelihood ratio")
 
 

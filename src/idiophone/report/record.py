@@ -1,4 +1,4 @@
-"""A page's record: the versions, settings, hashes and results that are needed to repeat a comparison or a validation.
+"""A page's record: the versions, settings, hashes and results that are needed to repeat the work that it shows.
 
 A page shows its record with the macro in `templates/record.html`, which also embeds it as JSON. A record is only
 ever read as data.
@@ -29,7 +29,7 @@ from idiophone.core.workers import thread_map
 from idiophone.io.text import read_text
 from idiophone.model.folder import saved_digest
 from idiophone.model.model import Model
-from idiophone.report.comparison import Comparison, ratio_text
+from idiophone.report.comparison import Comparison, ratio_text, support
 
 FORMAT_VERSION = 2  # in 1, the phones' shares left out the offset and the all-frames systems
 PACKAGES = ("av", "numba", "numpy", "onnxruntime", "scipy")  # those that can move a result
@@ -45,8 +45,8 @@ FIGURES = {  # the name, format and meaning of each
 }
 
 MAX_PAGE_BYTES = 200 << 20
-_ELEMENT_IDS = re.compile(r"^(record|ratio|log10-lr|value-\w+|interval-\w+)$")
-_PAGE_HINT = "give a whole page from compare --report or validate --report"
+_ELEMENT_IDS = re.compile(r"^(record|ratio|log10-lr|value-\w+|interval-\w+|case-[\w-]+)$")
+_PAGE_HINT = "give a whole page from case, compare --report or validate --report"
 
 
 class FileRecord(Settings, frozen=True):
@@ -223,22 +223,60 @@ class ValidationRecord(Record, frozen=True):
     figures: dict[str, Figure]
 
     def rows(self) -> list[tuple[str, str, str, str, str]]:
-        """List the key, name, value, interval and meaning of each figure."""
-        rows = []
-        for key, (name, form, meaning) in FIGURES.items():
-            figure = self.figures[key]
-            interval = " to ".join(format(end, form) for end in figure.interval or ())
-            rows.append((key, name, format(figure.value, form), interval, meaning))
-        return rows
+        return figure_rows(self.figures)
 
     @property
     def shown(self) -> dict[str, str]:
         """The figures on its page, by the ids of their elements."""
-        cells = [((f"value-{key}", value), (f"interval-{key}", interval)) for key, _, value, interval, _ in self.rows()]
-        return dict(cell for pair in cells for cell in pair)
+        return _figure_cells(self.figures)
 
 
-def read_page(path: PathLike) -> tuple[ComparisonRecord | ValidationRecord, dict[str, str]]:
+def figure_rows(figures: Mapping[str, Figure]) -> list[tuple[str, str, str, str, str]]:
+    """List the key, name, value, interval and meaning of each figure."""
+    rows = []
+    for key, (name, form, meaning) in FIGURES.items():
+        interval = " to ".join(format(end, form) for end in figures[key].interval or ())
+        rows.append((key, name, format(figures[key].value, form), interval, meaning))
+    return rows
+
+
+def _figure_cells(figures: Mapping[str, Figure]) -> dict[str, str]:
+    rows = figure_rows(figures)
+    return {f"value-{row[0]}": row[2] for row in rows} | {f"interval-{row[0]}": row[3] for row in rows}
+
+
+class FindingRecord(Settings, frozen=True):
+    label: str
+    questioned: SourceRecord
+    result: ResultRecord
+    meaning: str
+    figures: dict[str, Figure]  # of its validation
+
+    def rows(self) -> list[tuple[str, str, str, str, str]]:
+        return figure_rows(self.figures)
+
+
+class CaseRecord(Record, frozen=True):
+    case_file: str  # one of the files
+    details: dict[str, str]
+    known: tuple[SourceRecord, ...]
+    findings: tuple[FindingRecord, ...]
+
+    @property
+    def shown(self) -> dict[str, str]:
+        """The examiner's words, the conclusions and the figures on its page, by the ids of their elements."""
+        cells = dict(self.details)
+        for number, finding in enumerate(self.findings, 1):
+            own = {"label": finding.label, "meaning": finding.meaning, "support": support(finding.result.log10_lr)}
+            own |= headline(finding.result.log10_lr) | _figure_cells(finding.figures)
+            cells |= {f"{number}-{key}": text for key, text in own.items()}
+        return {f"case-{key}": text for key, text in cells.items()}
+
+
+PageRecord = ComparisonRecord | ValidationRecord | CaseRecord
+
+
+def read_page(path: PathLike) -> tuple[PageRecord, dict[str, str]]:
     """Read a page's record, and its figures as a reader sees them, by the ids of their elements."""
     from bs4 import BeautifulSoup, ParserRejectedMarkup, SoupStrainer
 
@@ -254,7 +292,7 @@ def read_page(path: PathLike) -> tuple[ComparisonRecord | ValidationRecord, dict
     return _parse_record(texts.pop("record", ""), path), dict(texts)
 
 
-def _parse_record(text: str, path: PathLike) -> ComparisonRecord | ValidationRecord:
+def _parse_record(text: str, path: PathLike) -> PageRecord:
     if not text:
         raise InputError(f"{path}: holds no record; {_PAGE_HINT}")
     damaged = f"{path}: its record is damaged"
@@ -269,6 +307,12 @@ def _parse_record(text: str, path: PathLike) -> ComparisonRecord | ValidationRec
         if validation.figures.keys() != FIGURES.keys():
             raise InputError(f"{damaged}: its figures are not those of a validation")
         return validation
+    if isinstance(values, dict) and "findings" in values:
+        case = parse_settings(values, CaseRecord, damaged)
+        whole = all(f.figures.keys() == FIGURES.keys() and math.isfinite(f.result.log10_lr) for f in case.findings)
+        if not (whole and case.findings and case.case_file in {file.path for file in case.files}):
+            raise InputError(f"{damaged}: it needs its case file, and a finite ratio and a validation for each finding")
+        return case
     record = parse_settings(values, ComparisonRecord, damaged)
     if not record.known or not math.isfinite(record.result.log10_lr):
         raise InputError(f"{damaged}: it needs a known recording and a finite ratio")

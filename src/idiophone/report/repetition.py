@@ -1,17 +1,21 @@
-"""What differs between a recorded comparison or validation and its repeat."""
+"""What differs between a recorded comparison, validation or case and its repeat."""
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from idiophone.core.terminal import printable
+from idiophone.metrics.intervals import unseen_errors
+from idiophone.report.case import CaseReport
 from idiophone.report.comparison import Comparison
 from idiophone.report.familiar import familiar_warnings
 from idiophone.report.record import (
     FIGURES,
+    CaseRecord,
     ComparisonRecord,
+    Figure,
     FileRecord,
     Record,
     ResultRecord,
@@ -94,10 +98,13 @@ class RepeatedValidation(Repetition):
     @classmethod
     def of(cls, then: ValidationRecord, shown: Mapping[str, str], result: Validation) -> Self:
         now = result.record
-        differences = [*_edits(then.shown, shown), *_population_changes(then, now), *_model_changes(then, now)]
-        differences += _figure_changes(then, now)
-        moved = [f"{then.corpus} was found at {now.corpus}"] * (then.corpus != now.corpus)
-        return cls(tuple(differences), (*moved, *_notes(then, now)), then.figures["cllr"].value, result)
+        files = ([*record.files, *filter(None, [record.network])] for record in (then, now))
+        differences = [*_edits(then.shown, shown), *_content_changes(*files), *_model_changes(then, now)]
+        figures = _with_unseen_errors(then.figures, result) if then.format_version == 1 else then.figures
+        differences += _figure_changes(figures, now.figures)
+        notes = [f"{then.corpus} was found at {now.corpus}"] * (then.corpus != now.corpus)
+        notes += ["its intervals were too narrow for so few speakers, and are now wider"] * (figures != then.figures)
+        return cls(tuple(differences), (*notes, *_notes(then, now)), then.figures["cllr"].value, result)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -107,21 +114,59 @@ class RepeatedValidation(Repetition):
         return "cllr", "Cllr", self.recorded_cllr, self.validation.measures.cllr
 
 
+@dataclass(frozen=True)
+class RepeatedCase(Repetition):
+    """The repeat of a page from `case`."""
+
+    recorded_log10_lrs: tuple[float, ...]
+    report: CaseReport  # as repeated
+
+    @classmethod
+    def of(cls, then: CaseRecord, shown: Mapping[str, str], result: CaseReport) -> Self:
+        now = result.record
+        differences = [*_edits(then.shown, shown), *_content_changes(then.files, now.files), *_model_changes(then, now)]
+        labels = ({"list of questioned recordings": [finding.label for finding in r.findings]} for r in (then, now))
+        differences += [f"the case's {change}" for change in (*_changes(then.details, now.details), *_changes(*labels))]
+        for old, new in zip(then.findings, now.findings, strict=False):
+            changes = (*_result_changes(old.result, new.result, True), *_figure_changes(old.figures, new.figures))
+            differences += [f"{old.label}: {change}" for change in changes]
+        moved = [f"{then.case_file} was found at {now.case_file}"] * (then.case_file != now.case_file)
+        ratios = tuple(finding.result.log10_lr for finding in then.findings)
+        return cls(tuple(differences), (*moved, *_notes(then, now)), ratios, result)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self.report.warnings
+
+    def _main_figure(self) -> tuple[str, str, float, float]:
+        first = self.report.findings[0]
+        return "log10_lr", f"the log10 ratio of {first.label}", self.recorded_log10_lrs[0], first.comparison.log10_lr
+
+
 def _edits(recorded: Mapping[str, str], shown: Mapping[str, str]) -> Iterator[str]:
     for name, figure in recorded.items():
         if (text := shown.get(name, "")) != figure:
             yield f"the page was edited: it shows {text[:40]!r} where its record gives {figure!r}"
 
 
-def _population_changes(then: ValidationRecord, now: ValidationRecord) -> Iterator[str]:
-    old, new = ({file.sha256: file.path for file in (*record.files, record.network) if file} for record in (then, now))
+def _content_changes(then: Sequence[FileRecord], now: Sequence[FileRecord]) -> Iterator[str]:
+    old, new = ({file.sha256: file.path for file in files} for files in (then, now))
     yield from (f"{path} is not a recorded file" for sha256, path in new.items() if sha256 not in old)
     yield from (f"no file now has the content of {path}" for sha256, path in old.items() if sha256 not in new)
 
 
-def _figure_changes(then: ValidationRecord, now: ValidationRecord) -> Iterator[str]:
+def _with_unseen_errors(figures: Mapping[str, Figure], result: Validation) -> dict[str, Figure]:
+    """Raise the upper ends in a record of format 1, which came from resampling alone."""
+    limits = unseen_errors(result.speakers)
+    return {
+        key: Figure(own.value, own.interval and (own.interval[0], max(own.interval[1], limits.get(key, 0))))
+        for key, own in figures.items()
+    }
+
+
+def _figure_changes(then: Mapping[str, Figure], now: Mapping[str, Figure]) -> Iterator[str]:
     for key, (name, form, _) in FIGURES.items():
-        old, new = ((figure.value, *(figure.interval or ())) for figure in (then.figures[key], now.figures[key]))
+        old, new = ((figure.value, *(figure.interval or ())) for figure in (then[key], now[key]))
         for part, before, after in zip(("", ": its lower end", ": its upper end"), old, new, strict=False):
             if not abs(before - after) <= TOLERANCE:
                 yield f"{name}{part} was {before:{form}}, and is {after:{form}}"
