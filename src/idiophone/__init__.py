@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from idiophone.api.align import AlignedPhones, align
+    from idiophone.api.case import case
     from idiophone.api.compare import compare, voiceprint
+    from idiophone.api.describe import describe
     from idiophone.api.diarize import diarize
     from idiophone.api.evaluate import evaluate
     from idiophone.api.experiment import experiment
@@ -36,10 +38,12 @@ if TYPE_CHECKING:
     from idiophone.model.recipe import Recipe
     from idiophone.model.voiceprint import Voiceprint
     from idiophone.phones.frontend import TooLittleSpeech
+    from idiophone.report.case import CaseReport, Finding
     from idiophone.report.comparison import Comparison, OtherShare, PhoneShare, Side
     from idiophone.report.decisions import Candidate, Enrolments, Identification, Verification
+    from idiophone.report.description import Description, Vowel
     from idiophone.report.evaluation import Difference, Evaluation
-    from idiophone.report.repetition import RepeatedComparison, RepeatedValidation, Repetition
+    from idiophone.report.repetition import RepeatedCase, RepeatedComparison, RepeatedValidation, Repetition
     from idiophone.report.talkers import Clustering, Diarization, Match, Search, Talker
     from idiophone.report.validation import BandBounds, HardSpeaker, Validation
     from idiophone.store.speakers import Speaker, StoreError, UnknownSpeaker
@@ -57,6 +61,8 @@ _NAMES_BY_MODULE = {
     "io.turns": "Turn",
     "io.trials": "Trials",
     "api.align": "AlignedPhones align",
+    "api.case": "case",
+    "api.describe": "describe",
     "api.compare": "compare voiceprint",
     "api.diarize": "diarize",
     "api.search": "cluster search",
@@ -76,8 +82,10 @@ _NAMES_BY_MODULE = {
     "phones.frontend": "TooLittleSpeech",
     "report.comparison": "Comparison OtherShare PhoneShare Side",
     "report.decisions": "Candidate Enrolments Identification Verification",
+    "report.case": "CaseReport Finding",
+    "report.description": "Description Vowel",
+    "report.repetition": "RepeatedCase RepeatedComparison RepeatedValidation Repetition",
     "report.evaluation": "Difference Evaluation",
-    "report.repetition": "RepeatedComparison RepeatedValidation Repetition",
     "report.talkers": "Clustering Diarization Match Search Talker",
     "report.validation": "BandBounds HardSpeaker Validation",
     "store.speakers": "Speaker StoreError UnknownSpeaker",
@@ -89,15 +97,18 @@ __all__ = [
     "Audio",
     "BandBounds",
     "Candidate",
+    "CaseReport",
     "Clustering",
     "Comparison",
     "Costs",
     "DecisionRule",
+    "Description",
     "Diarization",
     "Difference",
     "Enrolments",
     "Evaluation",
     "Experiment",
+    "Finding",
     "HardSpeaker",
     "Identification",
     "InputError",
@@ -111,6 +122,7 @@ __all__ = [
     "Quality",
     "Recipe",
     "Recording",
+    "RepeatedCase",
     "RepeatedComparison",
     "RepeatedValidation",
     "Repetition",
@@ -134,12 +146,15 @@ __all__ = [
     "Validation",
     "Verification",
     "Voiceprint",
+    "Vowel",
     "adapt",
     "align",
     "calibrate",
+    "case",
     "cluster",
     "compare",
     "cosine",
+    "describe",
     "diarize",
     "evaluate",
     "experiment",

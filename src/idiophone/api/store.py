@@ -176,6 +176,7 @@ class Store:
         """Decide whether a recording is of the speaker `name`, with the ratio and shares that `compare` gives."""
         model = self.storage.model()
         known, speech = self._known(name, model), self._speech(model, audio, rate)
+        model.check_case(known=known, questioned=speech.heard)
         band = model.band_for([known, speech.heard])
         return _decide(Scorer(model, [known]), speech.voiceprint([band]), rule, speech.view(band))
 
@@ -205,6 +206,7 @@ class Store:
             raise InputError(f"top, the number of candidates, must be 1 or more, not {top}")
         model = self.storage.model()
         speech = self._speech(model, audio, rate)
+        model.check_case(questioned=speech.heard)
         scorers, n_enrolled = self._search.scorers(model, model.band_for([speech.heard]), speech.voiceprint, exhaustive)
         names = rank_speakers(scorers, speech.voiceprint({band for band, _ in scorers}))
         side, known = (

@@ -26,20 +26,19 @@ from idiophone.corpus.sessions import roles_of, sessions_by_role, sessions_of
 from idiophone.io.corpus import metadata_warnings
 from idiophone.io.text import located
 from idiophone.metrics.detection import Measures, measure
-from idiophone.metrics.intervals import Interval, intervals
+from idiophone.metrics.intervals import Interval, validation_intervals
+from idiophone.model.coverage import BAND_NAMES
 from idiophone.model.explanation import LN_10
 from idiophone.model.folder import BUILT_IN, EARLIER_BUILT_IN, check_destination, load_model, save_model
 from idiophone.model.model import Model
 from idiophone.model.recipe import Recipe, read_recipe
-from idiophone.report.comparison import BAND_NAMES
 from idiophone.report.familiar import familiar_speakers, familiar_warnings
 from idiophone.report.plan import describe_plan
 from idiophone.report.record import FIGURES, Figure, FileRecord, ValidationRecord, ValidationSettings, make_record
 from idiophone.report.validation import BandBounds, Validation, hardest_speakers
 from idiophone.systems import system_class
 from idiophone.training.adapt import MIN_VOICES, adapt_band, extract_sample, find_voices
-from idiophone.training.backend import supported_bounds
-from idiophone.training.calibrate import HeldOut, held_out_ratios, n_folds, prepare_fitters
+from idiophone.training.calibrate import BandFitter, HeldOut, fit_model, n_folds, prepare_fitters
 from idiophone.training.excerpts import SIMULATED_WHOLE_SECONDS
 from idiophone.training.plan import NETWORK, Durations, Plan, Request, Surveyed, check_counts, make_plan, survey
 from idiophone.training.pretrained import with_pretrained
@@ -171,9 +170,9 @@ def calibrate(
     warnings = *familiar_warnings(start.name, familiar_speakers(start, plan.speakers)), *doubts
     tell("\n".join(sentence for sentence in describe_plan(plan) if sentence not in doubts))
     with located(name), Workers().scratch() as scratch:
-        start, fitters = prepare_fitters(start, plan, scratch)
-        bands = {fitter.band: fitter.fit() for fitter in fitters}
-    save_model(replace(_with_provenance(start, plan, Path(name).name), bands=bands), output)
+        _, fitters = prepare_fitters(start, plan, scratch)
+        fitted = fit_model(fitters, Path(name).name, describe_plan(replace(plan, left_out=())))
+    save_model(fitted, output)
     return replace(load_model(output), warnings=warnings)
 
 
@@ -197,19 +196,6 @@ def planned(
         return model, make_plan(survey(sessions, model, request.durations), model, request)
 
 
-def _with_provenance(model: Model, plan: Plan, corpus: str) -> Model:
-    earlier = model.provenance
-    behind_network = plan.speakers if plan.request.adds_network and plan.refits_fusion else []
-    provenance = msgspec.structs.replace(
-        earlier,
-        corpus=f"{earlier.corpus}; then calibrated on {corpus}. {' '.join(describe_plan(replace(plan, left_out=())))}",
-        n_sessions=earlier.n_sessions + len({e.session.key for e in (*plan.trial_sessions, *plan.cohort_sessions)}),
-        speakers=tuple(sorted({*earlier.speakers, *plan.cohort_speakers, *behind_network})),
-        calibration_speakers=tuple(sorted({*earlier.calibration_speakers, *plan.speakers})),
-    )
-    return replace(model, provenance=provenance)
-
-
 @checked
 def validate(
     corpus: PathLike | Sequence[Recording],
@@ -231,16 +217,28 @@ def validate(
     request = Request(Durations(known_seconds, questioned_seconds), network is not None, not as_recorded, frozen)
     (name, recordings), loaded = read_recordings(corpus), load_model(model)
     start, plan = planned(name, recordings, loaded, request, network, toolkit)
+    with located(name), Workers().scratch() as scratch:
+        return validation_of(corpus, recordings, loaded, prepare_fitters(start, plan, scratch)[1], network)
+
+
+def validation_of(
+    corpus: PathLike | Sequence[Recording],
+    recordings: Sequence[Recording],
+    loaded: Model,
+    fitters: Sequence[BandFitter],
+    network: PathLike | None = None,
+) -> Validation:
+    """Measure and record the fitters' held-out ratios. `loaded` is the model as the user gave it."""
+    name = str(corpus) if isinstance(corpus, str | os.PathLike) else "the corpus"
+    start, plan, frozen = fitters[0].model, fitters[0].plan, fitters[0].plan.request.frozen
     familiar = familiar_speakers(loaded, plan.speakers)
     general = make_record(loaded, _files(name, recordings), _settings(start, plan))
-    with located(name), Workers().scratch() as scratch:
-        _, fitters = prepare_fitters(start, plan, scratch)
-        if not (parts := [held_out_ratios(fitter) for fitter in fitters if len(fitter.case_trials)]):
-            raise InputError("no trial is left once its sessions are cut")
-        log_lrs = np.concatenate([part.bounded for part in parts])
-        speakers = np.concatenate([part.trials.speakers for part in parts], axis=1)
-        targets = speakers[0] == speakers[1]
-        measures, spreads = measure(log_lrs, targets), intervals(log_lrs, targets, *speakers)
+    if not (parts := [fitter.held_out for fitter in fitters if len(fitter.case_trials)]):
+        raise InputError("no trial is left once its sessions are cut")
+    log_lrs = np.concatenate([part.bounded for part in parts])
+    speakers = np.concatenate([part.trials.speakers for part in parts], axis=1)
+    targets = speakers[0] == speakers[1]
+    measures, spreads = measure(log_lrs, targets), validation_intervals(log_lrs, speakers)
     bounds, hardest = tuple(map(_bounds, parts)), hardest_speakers(log_lrs, speakers)
     record = ValidationRecord(
         **msgspec.structs.asdict(general),
@@ -291,7 +289,5 @@ def _method(plan: Plan, model: Model) -> str:
 
 
 def _bounds(part: HeldOut) -> BandBounds:
-    trials = part.trials
-    supported = supported_bounds(part.unbounded, trials.trials) if trials.has_both_kinds else (0.0, 0.0)
-    applied, found = ((lower / LN_10, upper / LN_10) for lower, upper in (part.bounds, supported))
-    return BandBounds(trials.band, len(trials), applied, found)
+    applied, found = ((lower / LN_10, upper / LN_10) for lower, upper in (part.bounds, part.supported))
+    return BandBounds(part.trials.band, len(part.trials), applied, found)

@@ -14,7 +14,7 @@ from idiophone.core.errors import InputError, is_out_of_memory
 from idiophone.core.terminal import INTERRUPTED, tell
 
 COMMANDS = {  # the module of each, in the order of the help
-    **dict.fromkeys(("compare", "repeat", "align"), "comparison"),
+    **dict.fromkeys(("compare", "case", "repeat", "describe", "align"), "comparison"),
     **dict.fromkeys(("enroll", "verify", "identify", "speakers", "remove", "export", "import", "serve"), "store"),
     **dict.fromkeys(("diarize", "search", "cluster"), "talkers"),
     **dict.fromkeys(("score", "evaluate", "trials", "cosine", "normalise", "fuse"), "evaluation"),

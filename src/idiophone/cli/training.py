@@ -108,9 +108,9 @@ def calibrate(
         The folder for the calibrated model.
     """
     from idiophone.api.train import calibrate
+    from idiophone.model.coverage import BAND_NAMES
     from idiophone.model.explanation import LN_10
     from idiophone.model.model import FUSED
-    from idiophone.report.comparison import BAND_NAMES
     from idiophone.report.validation import span
 
     calibrated = calibrate(

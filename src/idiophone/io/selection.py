@@ -61,14 +61,14 @@ class SeveralChannels(InputError):
     """A recording's channels carry different people, and none was chosen."""
 
 
-def parse_recording(argument: PathLike | Recording) -> Recording:
-    """Parse a path with an optional `#key=value,key=value` suffix, whose keys are manifest columns."""
+def parse_recording(argument: PathLike | Recording, folder: Path = Path()) -> Recording:
+    """Parse a path from `folder` with an optional `#key=value,key=value` suffix, whose keys are manifest columns."""
     if isinstance(argument, Recording):
         return argument
     if not isinstance(argument, str | os.PathLike):
         raise InputError(f"a recording is a path or a Recording, not {type(argument).__name__}")
     with located(os.fspath(argument)):
-        name, suffix = _split_suffix(os.fspath(argument), Path())
+        name, suffix = _split_suffix(os.fspath(argument), folder)
         if suffix.keys() & {"speaker", "tier"} and not suffix.keys() & {"turns", "alignment"}:
             raise InputError(
                 "a name alone selects nobody; add turns=FILE, an RTTM file or a TextGrid of who speaks when"
@@ -77,7 +77,7 @@ def parse_recording(argument: PathLike | Recording) -> Recording:
             if not (number := re.fullmatch(r"(?:talker ?)?([1-9]\d{0,2})", suffix.pop("talker"), re.IGNORECASE)):
                 raise InputError("a talker is a number from 1, as `diarize` lists them")
             suffix[TALKER] = number[1]
-        return _recording(name, suffix, Path(), ())
+        return _recording(name, suffix, folder, ())
 
 
 def recording_from_fields(fields: Mapping[str, str], folder: Path, described_by: tuple[Path, ...] = ()) -> Recording:

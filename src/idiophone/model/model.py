@@ -19,6 +19,7 @@ from idiophone.core.records import Audio, Recording
 from idiophone.diarization.talkers import Diarizer
 from idiophone.features.fbank import Band
 from idiophone.io.selection import TALKER
+from idiophone.model.coverage import Calibration
 from idiophone.model.recipe import Recipe
 from idiophone.model.voiceprint import Voiceprint
 from idiophone.phones.frontend import Analysis, Frontend
@@ -30,13 +31,14 @@ FORMAT_VERSION = 2
 FUSED = ""  # the name of the fusion of all systems
 
 
-class Provenance(Settings, frozen=True):
+class Provenance(Settings, frozen=True, omit_defaults=True):
     """What a model was fitted on."""
 
     corpus: str = ""
     n_sessions: int = 0
     speakers: tuple[str, ...] = ()  # behind the systems and the cohort
     calibration_speakers: tuple[str, ...] = ()  # behind the fusion and the bounds
+    calibration: Calibration | None = None  # the last by `calibrate`
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,7 @@ class BandModel:
     systems: Mapping[str, NormalisedSystem]
     fusions: Mapping[str, Fusion]  # FUSED, and each system alone
     measures: QualityMeasures
-    population: Arrays  # each phone's mean trajectory, for reports
+    population: Arrays  # for reports: each phone's mean trajectory, and what `training.reference` adds
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +126,11 @@ class Model(PicklesFields):
                 'train with "telephone" among the channels, or calibrate on telephone recordings'
             )
         return "narrow" if narrow or "wide" not in self.bands else "wide"
+
+    def check_case(self, **sides: Voiceprint | Analysis) -> None:
+        """Refuse `known` or `questioned` speech that is unlike any case that the model was calibrated for."""
+        if calibration := self.provenance.calibration:
+            calibration.check(self.name, sides)
 
     def possible_bands(self, recording: Voiceprint | Analysis) -> list[Band]:
         """List the bands in which a recording may be compared. A wide-band one needs both, to meet a call."""
