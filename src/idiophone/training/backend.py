@@ -135,6 +135,13 @@ def rescale_fusions(
     return fusions
 
 
+def counted_by_speakers(trials: BandTrials) -> BandTrials:
+    """Make bounds count each pair of speakers once, since more sessions of a few people are no more people."""
+    speakers = np.unique(trials.owners, return_inverse=True)[1]
+    first, second = np.sort(speakers[np.array(trials.trials.pairs)], axis=0)
+    return replace(trials, trials=replace(trials.trials, session_pairs=first * len(speakers) + second))
+
+
 def with_bounds(fusions: Mapping[str, Fusion], trials: BandTrials) -> dict[str, Fusion]:
     """Bound each fusion to what these trials support."""
     return {

@@ -20,7 +20,14 @@ from idiophone.corpus.sessions import ROLES
 from idiophone.features.fbank import BANDS, Band
 from idiophone.model.coverage import Calibration, Coverage
 from idiophone.model.model import FUSED, BandModel, Model
-from idiophone.training.backend import BandTrials, refit_fusions, rescale_fusions, supported_bounds, with_bounds
+from idiophone.training.backend import (
+    BandTrials,
+    counted_by_speakers,
+    refit_fusions,
+    rescale_fusions,
+    supported_bounds,
+    with_bounds,
+)
 from idiophone.training.excerpts import babble_voices, case_excerpts
 from idiophone.training.plan import MIN_PAIRED, MIN_SHARE, NETWORK, Plan, Surveyed
 from idiophone.training.reference import with_reference
@@ -167,13 +174,6 @@ class BandFitter:
         for fold, rows in trials.folds([name for name in self.plan.speakers if name not in absent], N_NETWORK_FOLDS):
             scores[rows] = bare.where(rows).scored({new: self._network({*fold, *absent})}).scores[new]
         return replace(trials, scores={**trials.scores, new: scores})
-
-
-def counted_by_speakers(trials: BandTrials) -> BandTrials:
-    """Make bounds count each pair of speakers once, since more sessions of a few people are no more people."""
-    speakers = np.unique(trials.owners, return_inverse=True)[1]
-    first, second = np.sort(speakers[np.array(trials.trials.pairs)], axis=0)
-    return replace(trials, trials=replace(trials.trials, session_pairs=first * len(speakers) + second))
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,7 +39,7 @@ from idiophone.model.model import FUSED, BandModel, Model, Provenance
 from idiophone.phones.frontend import Analysis
 from idiophone.systems.tokens import fit_population
 from idiophone.systems.view import View
-from idiophone.training.backend import BandTrials, refit_fusions, with_bounds
+from idiophone.training.backend import BandTrials, counted_by_speakers, refit_fusions, with_bounds
 from idiophone.training.excerpts import EXCERPT_SECONDS, babble_voices, calibration_excerpts, training_excerpts
 
 MAX_CALIBRATION_SESSIONS = 4  # of a speaker
@@ -150,11 +150,11 @@ def _calibrated(
         return None
     priors = earlier.bands[band].fusions if earlier else {}
     fusions = refit_fusions(trials.scored(own.systems), [FUSED, *own.systems], priors)
-    # A pair of sessions counts once towards the bounds, and a short trial, which never nears them, would waste it.
+    # A pair of speakers counts once towards the bounds, and a short trial, which never nears them, would waste it.
     by_length = sorted(usable, key=lambda e: (e.voiceprint.quality.band == band, e.voiceprint.quality.speech_seconds))
     longest = list({example.session.key: example for example in by_length}.values())
     bounding = BandTrials.drawn(longest, own.measures, lambda rows: np.ones((len(rows), len(rows)), bool), rng)
-    return replace(own, fusions=with_bounds(fusions, bounding.scored(own.systems)))
+    return replace(own, fusions=with_bounds(fusions, counted_by_speakers(bounding.scored(own.systems))))
 
 
 class _AudioStages:
