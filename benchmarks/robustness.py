@@ -3,7 +3,8 @@
     python benchmarks/robustness.py ../shared/speech HYKE [--music FILE] [--model DIR]
 
 HYKE is that set's `audio_data` folder, of which only the callers with even numbers are read. The processing here is
-written apart from training's, and the kinds marked "new" are met by no part of the model.
+written apart from training's, and no part of the model was fitted on the kinds marked "new" or "unseen". The "unseen"
+ones also guided no choice.
 """
 
 import argparse
@@ -45,6 +46,18 @@ def with_lost_packets(samples: np.ndarray) -> np.ndarray:
     return samples * kept.repeat(320)[: len(samples)]
 
 
+def through_a_loudspeaker(samples: np.ndarray) -> np.ndarray:
+    thin = signal.sosfilt(signal.butter(2, 500, "high", fs=16e3, output="sos"), samples)
+    ringing = thin + 3 * signal.lfilter(*signal.iirpeak(2700, 6, 16e3), thin)
+    return np.tanh(ringing / (3 * ringing.std()) + 0.3)
+
+
+def with_shaken_phases(samples: np.ndarray) -> np.ndarray:
+    spectra = signal.stft(samples, nperseg=512)[2]
+    turns = np.exp(1j * np.random.default_rng(len(samples)).normal(0, 1.2, spectra.shape))
+    return signal.istft(spectra * turns, nperseg=512)[1]
+
+
 def inserted(sound: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     return lambda x: np.insert(x, len(x) // 2, sound * 2 * x.std() / sound.std())
 
@@ -62,6 +75,9 @@ TREATMENTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
         signal.butter(6, (1000, 2000), "stop", fs=16e3, output="sos"), x
     ),
     "half-wave rectified (new)": lambda x: np.maximum(x, 0),
+    "through a small loudspeaker (unseen)": through_a_loudspeaker,
+    "with shaken phases, as from a vocoder (unseen)": with_shaken_phases,
+    "with a flutter of 9 Hz (unseen)": lambda x: x * (1 + 0.7 * np.sin(2 * np.pi * 9 * np.arange(len(x)) / 16e3)),
 }
 
 

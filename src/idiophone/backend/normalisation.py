@@ -118,18 +118,20 @@ class NormalisedSystem(PicklesFields):
     def enrolments(self, representations: Sequence[Arrays]) -> list[Arrays]:
         enrolments = self.system.enrolments(representations)
         if self.kind == "s":
-            moments = self._moments(self.system.probes(representations))
+            moments = self.cohort_moments(representations)
         elif self.kind in BY_IMPOSTORS:
             moments = self._impostor_moments(enrolments)
         else:
             return enrolments
         return [{**enrolment, "moments": own} for enrolment, own in zip(enrolments, moments, strict=True)]
 
-    def cohort_moments(self, representations: Sequence[Arrays]) -> np.ndarray:
+    def cohort_moments(self, representations: Sequence[Arrays], probes: Sequence[Arrays] | None = None) -> np.ndarray:
         """Compute the cohort's moments on each questioned recording. Kept as its "moments", they are not made again."""
         if self.kind not in BY_COHORT_MODELS:
             return np.zeros((len(representations), 0))
-        return self._moments(self.system.probes(representations))
+        if all("moments" in representation for representation in representations):
+            return stacked(representations, "moments")
+        return self._moments(self.system.probes(representations) if probes is None else probes)
 
     def against(self, enrolments: Sequence[Arrays]) -> PairScorer:
         """Make a scorer that takes the questioned recordings' representations, and gives normalised scores."""
@@ -141,10 +143,7 @@ class NormalisedSystem(PicklesFields):
             scores = raw_scores(probes, pairs).astype(np.float64)
             if self.kind == "none":
                 return scores
-            if all("moments" in representation for representation in representations):
-                questioned = stacked(representations, "moments")
-            else:
-                questioned = self._moments(probes) if self.kind in BY_COHORT_MODELS else np.zeros(len(probes))
+            questioned = self.cohort_moments(representations, probes)
             return self._normalised(scores, enrolled[pairs[0]], questioned[pairs[1]], representations, pairs[1])
 
         return score

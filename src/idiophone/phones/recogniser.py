@@ -18,7 +18,7 @@ CONTEXT_FRAMES = 64  # the most that a network may see either side of a frame
 PRIOR_WEIGHT = 0.3
 BIGRAM_WEIGHT = 1.0
 SILENCE_WEIGHT = 8.0
-MIN_CONFIDENCE = 0.05
+MIN_CONFIDENCE, MIN_CONFIDENCE_KNOWING_MUSIC = 0.05, -0.3
 CONFIDENCE_REACH = 600  # frames either side
 
 IMPOSSIBLE = np.float32(-1e30)
@@ -33,8 +33,8 @@ class Recogniser:
     The network maps (1, 1, n_frames, 64) to (1, n_frames, n_states). One with a stride may give up to 3 frames more,
     which are ignored. Its metadata holds the inventory, the states' priors and durations, and the bigram.
 
-    A network that was trained to take real music for silence says `knows_music` there. The tokens of any other are
-    dropped where it is unsure, which drops some noisy, halting speech too.
+    Tokens are dropped where the network is unsure, as it is in music. One that was trained to take real music for
+    silence says `knows_music` there, and may be far less sure, so noisy and halting speech is kept.
     """
 
     def __init__(self, network: Network) -> None:
@@ -60,15 +60,13 @@ class Recogniser:
         """Find the phones in a `spectrogram`, (n_frames, 64). Silence, noise and music get none."""
         offsets, stays, entries = self._tables
         search, confidence = Search(stays, entries), [np.zeros(0, np.float32)]
-        hears_phones_in_music = "knows_music" not in self.network.metadata
         blocks = network_blocks(energies, "wide", CONTEXT_FRAMES)
         for scores in thread_map(lambda block: self.network(block[0][None, None])[0, block[1]], blocks):
             # A softmax would shift all of a frame's scores alike, and change no path.
             search.feed(scores + offsets)
-            if hears_phones_in_music:
-                confidence.append(_confidence(scores))
-        tokens = _tokens(search.best_states(), self.inventory)
-        return _without_music(tokens, np.concatenate(confidence)) if hears_phones_in_music else tokens
+            confidence.append(_confidence(scores))
+        least = MIN_CONFIDENCE_KNOWING_MUSIC if "knows_music" in self.network.metadata else MIN_CONFIDENCE
+        return _without_music(_tokens(search.best_states(), self.inventory), np.concatenate(confidence), least)
 
 
 def _confidence(scores: np.ndarray) -> np.ndarray:
@@ -78,11 +76,11 @@ def _confidence(scores: np.ndarray) -> np.ndarray:
     return (1 - SILENCE_WEIGHT * odds[-1]) / odds.sum(axis=0)
 
 
-def _without_music(alignment: Alignment, confidence: np.ndarray) -> Alignment:
-    """Drop the tokens around which the network's mean confidence is low, as it is in some music."""
+def _without_music(alignment: Alignment, confidence: np.ndarray, least: float) -> Alignment:
+    """Drop the tokens around which the network's mean confidence is under `least`, as it is in some music."""
     totals = np.concatenate([[0], confidence.cumsum(dtype=np.float64)])
     starts, ends = alignment.bounds[:, 0], alignment.bounds[:, -1]
-    margins = np.concatenate([[0], (totals[ends] - totals[starts] - MIN_CONFIDENCE * (ends - starts)).cumsum()])
+    margins = np.concatenate([[0], (totals[ends] - totals[starts] - least * (ends - starts)).cumsum()])
     first, last = np.searchsorted(starts, starts - CONFIDENCE_REACH), np.searchsorted(starts, starts + CONFIDENCE_REACH)
     kept = margins[last] > margins[first]
     return replace(alignment, phones=alignment.phones[kept], bounds=alignment.bounds[kept])
