@@ -7,7 +7,7 @@ import idiophone
 from idiophone.core.records import ARPABET
 from idiophone.io.audio import read_audio
 from idiophone.io.textgrid import write_textgrid
-from idiophone.phones.recogniser import _without_music
+from idiophone.phones.recogniser import MIN_CONFIDENCE, _without_music
 
 pytestmark = pytest.mark.slow
 
@@ -74,7 +74,7 @@ def test_our_own_alignment_can_be_read_back_for_a_comparison(run, tmp_path, name
 def test_only_the_stretch_that_is_half_heard_is_dropped():
     alignment = idiophone.align(np.tile(read_audio(KNOWN).samples, 4), rate=16_000).alignment
     sureness = np.where(np.arange(alignment.n_frames) < 2400, 0.6, -0.5)
-    kept = _without_music(alignment, sureness)
+    kept = _without_music(alignment, sureness, MIN_CONFIDENCE)
     assert 2100 < kept.bounds.max() < 2700
     assert np.array_equal(kept.bounds, alignment.bounds[: len(kept.bounds)])
 
