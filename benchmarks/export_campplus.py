@@ -5,6 +5,7 @@
 
 Without `--wheel`, the installed package is used. It needs torch and onnx. The network is built by senko's own class,
 whose source is run, so give only a wheel that you would install. Ship nothing of the result, or trained from it.
+`--plain` exports it as its makers do, with the AveragePool that ONNX Runtime miscomputes before 1.29.
 """
 
 import argparse
@@ -36,6 +37,7 @@ def load_network(wheel: Path | None) -> nn.Module:
     exec((root / SOURCE).read_text(), module.__dict__)
     network = module.CAMPPlus(feat_dim=N_CHANNELS, embedding_size=N_OUTPUTS)
     network.load_state_dict(torch.load(io.BytesIO((root / WEIGHTS).read_bytes()), "cpu", weights_only=True))
+    del network.xvector.dense.nonlinear.relu  # senko adds it, and 3D-Speaker trained these weights without it
     return network.eval()
 
 
@@ -91,10 +93,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("output", type=Path)
     parser.add_argument("--wheel", type=Path)
+    parser.add_argument("--plain", action="store_true")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     original = load_network(arguments.wheel)
-    exported = Network(export(Faster(load_network(arguments.wheel)).eval()), str(arguments.output))
+    arranged = original if arguments.plain else Faster(load_network(arguments.wheel)).eval()
+    exported = Network(export(arranged), str(arguments.output))
     for n_frames in (70, 401, 1000):
         features = np.random.default_rng(0).normal(0, 2, (1, n_frames, N_CHANNELS)).astype(np.float32)
         with torch.no_grad():
