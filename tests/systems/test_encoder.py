@@ -1,7 +1,10 @@
 from dataclasses import replace
 
+import kaldi_native_fbank as knf
 import numpy as np
 import pytest
+from onnx import numpy_helper
+from scipy.signal import resample
 from synthetic import EXAMPLES
 from tiny_network import tiny_network
 
@@ -12,18 +15,19 @@ from idiophone.io.audio import read_audio
 from idiophone.phones.frontend import analyse
 from idiophone.systems.encoder import MAX_STRETCH_FRAMES, EncoderSpec, SpeakerEncoder, sum_frames
 from idiophone.systems.view import View
+from idiophone.training.pooling import split_by_frame
 
 SPEECH = read_audio(EXAMPLES / "known.wav")
 
 
 class Spy(Network):
     def __init__(self):
-        super().__init__(tiny_network().SerializeToString(), "tiny")
+        super().__init__(split_by_frame(Network(tiny_network().SerializeToString(), "tiny"), 80)[0].onnx, "tiny")
         self.inputs = []
 
-    def __call__(self, values):
+    def run(self, values, outputs):
         self.inputs.append(values[0])
-        return super().__call__(values)
+        return super().run(values, outputs)
 
 
 def represent(samples, band="wide", toolkit="wespeaker", like=None):
@@ -41,6 +45,36 @@ def test_each_toolkit_gets_its_own_features(toolkit, window):
     (features,) = represent(samples, toolkit=toolkit)[1]
     expected = kaldi_fbank(samples * (32768 if toolkit == "wespeaker" else 1), 80, window)
     assert np.abs(features - (expected - expected.mean(axis=0))).mean() < 0.01
+
+
+def test_a_network_for_8_khz_gets_kaldis_features_at_that_rate():
+    samples = SPEECH.samples[8000:40_240]
+    (features,) = represent(samples, toolkit="wespeaker-8k")[1]
+    options = knf.FbankOptions()
+    options.frame_opts.samp_freq, options.frame_opts.dither, options.frame_opts.window_type = 8000, 0, "hamming"
+    options.mel_opts.num_bins = 80
+    kaldi = knf.OnlineFbank(options)
+    kaldi.accept_waveform(8000, 32768 * resample(samples, len(samples) // 2))
+    expected = np.array([kaldi.get_frame(frame) for frame in range(kaldi.num_frames_ready)])
+    assert np.abs(features - (expected - expected.mean(axis=0)))[:, :-2].mean() < 0.02
+
+
+def test_each_token_gets_the_parts_of_its_own_frames_from_one_run():
+    samples = np.tile(np.r_[SPEECH.samples, np.zeros(32_000, np.float32)], 4)
+    analysis = analyse(replace(SPEECH, samples=samples), idiophone.load_model().recogniser, keep_samples=True)
+    view, network = View(analysis, "wide"), Spy()
+    encoder = SpeakerEncoder(network, EncoderSpec("tiny", "wespeaker", 80, "internal"))
+    sums, parts = encoder.own_embedding(view), encoder.token_sums(View(analysis, "wide"))
+    assert len(network.inputs) > 1
+    projection = numpy_helper.to_array(tiny_network().graph.initializer[0])
+    vectors = [np.abs(features) @ projection for features in network.inputs]
+    vectors = np.concatenate([own / np.linalg.norm(own.mean(axis=0)) for own in vectors])
+    near = np.convolve(np.isin(np.arange(len(analysis.energies)), view.speech_frames), np.ones(61), "same") > 0
+    assert near.sum() == len(vectors)
+    rows = near.cumsum() - 1
+    expected = [vectors[rows[start:end]].sum(axis=0) for start, end in analysis.alignment.bounds[:, [0, -1]]]
+    np.testing.assert_allclose(parts, expected, atol=2e-3)
+    np.testing.assert_allclose(sums, vectors.sum(axis=0), atol=0.02)
 
 
 def test_gain_does_not_move_it():

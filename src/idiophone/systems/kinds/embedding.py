@@ -4,7 +4,8 @@
   speaker's splits exactly over the questioned recording's phones and tokens.
 - `phone-embedding` sets the mean vector of each phone against the other speaker's for the same phone. It needs more
   speech, and then hears what is peculiar to each phone.
-- `network` takes the encoder's own embedding of the whole recording, so it has no share for each phone.
+- `network` takes a pretrained encoder's own embedding of the whole recording. Where that is a sum over frames, only
+  the phones' frames are counted, so its cosine splits exactly over the questioned recording's tokens too.
 """
 
 from collections.abc import Mapping, Sequence
@@ -218,6 +219,16 @@ class UtteranceEmbedding(EncoderSystem):
     def against(self, enrolments: Sequence[Arrays]) -> PairScorer:
         enrolled = stacked(enrolments, "vector")
         return lambda probes, pairs: column_cosines(enrolled, probes, pairs, np.array([0, enrolled.shape[1]]))
+
+    def token_vectors(self, view: View) -> np.ndarray:
+        """Return (n_tokens, n_features) each token's part of the recording's vector, if the encoder `has_frames`."""
+        parts, lengths = _of_unit_sum(self.encoder.token_sums(view)), view.alignment.lengths.astype(np.float32)
+        if self.parameters:
+            parts = (parts - np.outer(lengths / lengths.sum(), self.parameters["mean"])) @ self.parameters["whitening"]
+        return _of_unit_sum(parts)
+
+    def token_scores(self, enrolment: Arrays, view: View) -> np.ndarray | None:
+        return self.token_vectors(view) @ enrolment["vector"] if self.encoder.has_frames else None
 
 
 def _of_unit_sum(parts: np.ndarray) -> np.ndarray:
