@@ -64,11 +64,11 @@ def train(
 ) -> Model:
     """Fit systems, fusion and calibration to a corpus, and save the model in the folder `output`.
 
-    `systems` picks from the recipe's, or adds to them. `network` adds a pretrained speaker network: an ONNX file or
-    a Hugging Face name, with its `toolkit` if the file does not tell. `networks` replace the built-in model's. A run
-    that was interrupted goes on from where it stopped. `scheduler` is the address of a Dask scheduler, whose workers
-    then read and represent the speech. `noises` and `rooms` are folders or manifests of recorded noises and measured
-    impulse responses, which the simulated channels draw on.
+    `systems` picks from the recipe's, or adds to them. `network` adds a pretrained speaker network: a short name,
+    an ONNX file or a Hugging Face name, with its `toolkit` if the file does not tell. `networks` replace the built-in
+    model's. A run that was interrupted goes on from where it stopped. `scheduler` is the address of a Dask scheduler,
+    whose workers then read and represent the speech. `noises` and `rooms` are folders or manifests of recorded noises
+    and measured impulse responses, which the simulated channels draw on.
     """
     name, recordings = read_recordings(corpus)
     chosen = recipe if isinstance(recipe, Recipe) else read_recipe(recipe, systems)
@@ -147,7 +147,7 @@ def adapt(
 
 @checked
 def calibrate(
-    corpus: PathLike | Sequence[Recording],
+    corpus: PathLike | Sequence[Recording] | None,
     output: PathLike,
     *,
     model: PathLike | Model | None = None,
@@ -161,11 +161,24 @@ def calibrate(
 
     Rows with a `role` stand only on that side of a trial, cut to that side's seconds of speech if they are given.
     `network` adds a pretrained speaker network, as in `train`; `as_recorded` then keeps channels from being simulated.
+    With a network, `corpus` may be None, and a public population of 675 MB is then downloaded.
     """
     request = Request(Durations(known_seconds, questioned_seconds), network is not None, not as_recorded)
-    (name, recordings), loaded = read_recordings(corpus), load_model(model)
+    loaded = load_model(model)
     check_destination(output, [loaded.folder])
-    start, plan = planned(name, recordings, loaded, request, network, toolkit)
+    if corpus is not None:
+        name, recordings = read_recordings(corpus)
+        return _calibrated(name, *planned(name, recordings, loaded, request, network, toolkit), output)
+    if network is None:
+        raise InputError("name a population to calibrate on, or give --network, and a public one is downloaded")
+    from idiophone.training.public import POPULATION, public_population
+
+    loaded = _with_network(loaded, network, toolkit)  # which may be refused, so it comes before the long download
+    with public_population() as recordings:
+        return _calibrated(POPULATION, *planned(POPULATION, recordings, loaded, request, None, None), output)
+
+
+def _calibrated(name: str, start: Model, plan: Plan, output: PathLike) -> Model:
     rows = [row for used in plan.trial_sessions for row in used.session.recordings]
     doubts = *metadata_warnings(rows), *plan.left_out
     warnings = *familiar_warnings(start.name, familiar_speakers(start, plan.speakers)), *doubts
@@ -191,10 +204,14 @@ def planned(
         check_counts([Surveyed(session, roles_of(session.recordings[0]), "wide") for session in sessions], request)
     check_files(corpus, recordings)
     if network is not None:
-        recipe, pretrained = with_pretrained(model.recipe, network, toolkit)
-        model = replace(model, recipe=recipe, networks={**model.networks, **pretrained})
+        model = _with_network(model, network, toolkit)
     with located(corpus):
         return model, make_plan(survey(sessions, model, request.durations), model, request)
+
+
+def _with_network(model: Model, network: PathLike, toolkit: str | None) -> Model:
+    recipe, pretrained = with_pretrained(model.recipe, network, toolkit)
+    return replace(model, recipe=recipe, networks={**model.networks, **pretrained})
 
 
 def _with_provenance(model: Model, plan: Plan, corpus: str) -> Model:
@@ -269,8 +286,10 @@ def _settings(model: Model, plan: Plan) -> dict[str, object]:
 
 
 def _network_record(model: Model, source: PathLike) -> FileRecord:
+    from idiophone.training.pooling import given_file
+
     (network,) = model.recipe.systems[NETWORK].network_names
-    onnx, name = model.networks[network].onnx, model.recipe.to_values()["systems"][NETWORK]["source"]
+    onnx, name = given_file(model.networks[network]), model.recipe.to_values()["systems"][NETWORK]["source"]
     place = Path(source, name) if Path(source).is_dir() else source if Path(source).is_file() else name
     return FileRecord(str(place), len(onnx), hashlib.sha256(onnx).hexdigest())
 

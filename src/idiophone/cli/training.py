@@ -9,10 +9,14 @@ from idiophone.cli.common import ModelFolder, Output, Scheduler, show, warn
 from idiophone.core.terminal import tell
 
 NetworkSource = Annotated[
-    str | None, Parameter(help="A pretrained speaker network to add as a system: an ONNX file or a Hugging Face name.")
+    str | None,
+    Parameter(
+        help="A pretrained speaker network to add as a system: `resnet34`, `campplus` or `ecapa512`, which are "
+        "downloaded, or an ONNX file, or a Hugging Face name."
+    ),
 ]
 Toolkit = Annotated[
-    Literal["wespeaker", "3d-speaker"] | None,
+    Literal["wespeaker", "wespeaker-8k", "3d-speaker"] | None,
     Parameter(help="Whose front end the network needs, if its file does not tell."),
 ]
 
@@ -87,7 +91,7 @@ def adapt(corpus: Path, /, *, output: Output, model: ModelFolder = None, schedul
 
 
 def calibrate(
-    manifest: Path,
+    manifest: Path | None = None,
     /,
     *,
     output: Output,
@@ -104,6 +108,7 @@ def calibrate(
     ----------
     manifest
         The population, with speakers and sessions. A `role` column marks rows as known-like or questioned-like.
+        With `--network` it may be left out, and 675 MB of LibriSpeech is then downloaded.
     output
         The folder for the calibrated model.
     """

@@ -26,7 +26,7 @@ PIECE_SECONDS = (1.5, 3.0, 6.0, 12.0, 30.0)  # a calibration piece is drawn betw
 MAX_STRETCHES = 3  # of the case's duration, from one session
 VARIED_SECONDS = (1.5, 4.0, 9.0, 20.0)  # a varied piece is drawn between each two
 SIMULATED_WHOLE_SECONDS = 40.0  # a pretrained network is slow, and simulation multiplies its work
-DEGRADED_SECONDS = 32.0  # what a shared channel does to long trials cannot be told from short ones
+DEGRADED_SECONDS = (12.0, 32.0)  # what a shared channel does to long trials cannot be told from short ones
 NARROWED_SHARE = 1 / 3  # of wide excerpts, to meet simulated calls
 
 
@@ -115,14 +115,14 @@ def _like_case(
 def _varied_pieces(
     sound: Sound, simulates: bool, rng: np.random.Generator, surroundings: Surroundings
 ) -> Iterator[tuple[Sound, Augmentation]]:
-    """Cut pieces from short to long. With `simulates`, each of four channels has its own too."""
+    """Cut pieces from short to long. With `simulates`, each of five channels has its own too."""
     yield from ((piece, Augmentation()) for piece in sound.pieces(VARIED_SECONDS, rng))
     if not simulates:
         return
     other: Channel = "noise" if rng.random() < 0.5 else "microphone"
     calls = Augmentation("telephone"), sound.shared_channel("telephone")
-    for done in (*calls, sound.some_channel("room", rng), sound.some_channel(other, rng)):
-        whole = sound.cut(DEGRADED_SECONDS, rng).through(done.channel, rng, surroundings, done.setup)
+    for done in (*calls, *(sound.some_channel(kind, rng) for kind in ("room", "processing", other))):
+        whole = sound.cut(rng.uniform(*DEGRADED_SECONDS), rng).through(done.channel, rng, surroundings, done.setup)
         yield from ((piece, done) for piece in (whole, *whole.pieces(VARIED_SECONDS[:-1], rng)))
 
 
