@@ -4,6 +4,7 @@ import json
 import sys
 import tarfile
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -16,6 +17,7 @@ from tiny_network import tiny_network, write_network
 import idiophone
 from idiophone import InputError
 from idiophone.api.compare import weigh
+from idiophone.backend.fusion import fit_fusion
 from idiophone.cli import main
 from idiophone.core.network import Network
 from idiophone.io.audio import read_audio
@@ -25,7 +27,7 @@ from idiophone.model.recipe import read_recipe
 from idiophone.systems.encoder import SpeakerEncoder
 from idiophone.systems.view import View
 from idiophone.training import public
-from idiophone.training.pretrained import with_pretrained
+from idiophone.training.pretrained import led_by_network, with_pretrained
 
 pytestmark = pytest.mark.slow
 TINY = tiny_network().SerializeToString()
@@ -205,6 +207,23 @@ def test_the_system_without_a_network_is_refused(corpus, run, tmp_path):
     status, _, err = run("train", corpus, "-o", tmp_path / "model", "--system", "network")
     assert status == 2
     assert "--network" in err
+
+
+@pytest.mark.parametrize(("separation", "is_left_alone"), [(0.5, True), (3.0, False)])
+def test_the_other_systems_join_a_network_only_if_they_clearly_add_to_it(separation, is_left_alone):
+    rng, targets, importance = np.random.default_rng(0), np.arange(4000) % 2 == 0, np.ones(4000)
+    scores = {name: rng.normal(gap * targets)[:, None] for name, gap in {"gmm": separation, "network": 3.0}.items()}
+    conditions, tables = rng.normal(size=(4000, 1)), {"": scores, "network": {"network": scores["network"]}}
+    fusions = {name: fit_fusion(own, conditions, targets, importance, 40) for name, own in tables.items()}
+    trials = SimpleNamespace(
+        scores=scores,
+        trials=SimpleNamespace(targets=targets, importance=importance),
+        log_ratios=lambda fusion: fusion.unbounded(scores, conditions),
+    )
+    fused = led_by_network(fusions, trials)[""]
+    assert list(fused.weights) == ["gmm", "network"]
+    expected = trials.log_ratios(fusions["network" if is_left_alone else ""])
+    np.testing.assert_allclose(trials.log_ratios(fused), expected, atol=0.01)
 
 
 def archive(rows, numbers, subset):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,15 +11,18 @@ from typing import Any, cast
 import msgspec
 import numpy as np
 
+from idiophone.backend.fusion import MIN_SCALE, Fusion, cllr_weights, combine_fusions, restrict_fusion
 from idiophone.core.errors import InputError, import_extra
 from idiophone.core.files import PathLike
 from idiophone.core.network import Network
 from idiophone.core.terminal import tell
 from idiophone.io.text import quoted, read_bytes, some
 from idiophone.model.folder import INDEX
+from idiophone.model.model import FUSED
 from idiophone.model.recipe import Recipe, SystemChoice
 from idiophone.systems.encoder import FBANKS, SpeakerEncoder, Toolkit
 from idiophone.systems.kinds.embedding import UtteranceSettings
+from idiophone.training.backend import BandTrials
 from idiophone.training.plan import NETWORK
 
 _HUB_NAME = re.compile(
@@ -36,6 +40,7 @@ _REFUSALS = {  # by the client's exception, the most particular first
 }
 FEWEST_FRAMES = 70  # the least speech that is compared
 MAX_CHANNELS = 128
+MIN_FUSION_GAIN = 0.1  # of Cllr; less, on the trials that were fitted, does not carry over to new speakers
 
 
 def with_pretrained(recipe: Recipe, source: PathLike, toolkit: str | None = None) -> tuple[Recipe, dict[str, Network]]:
@@ -58,6 +63,19 @@ def with_pretrained(recipe: Recipe, source: PathLike, toolkit: str | None = None
     tell(finding)
     systems = {**others, NETWORK: SystemChoice(NETWORK, settings)}
     return replace(recipe, systems=systems), {settings.encoder.name: network}
+
+
+def led_by_network(fusions: Mapping[str, Fusion], trials: BandTrials) -> dict[str, Fusion]:
+    """Leave the ratio to a pretrained network, if there is one, unless the other systems clearly add to it."""
+    if NETWORK not in fusions or not (others := [name for name in trials.scores if name != NETWORK]):
+        return dict(fusions)
+    targets = trials.trials.targets
+    shares, signs = cllr_weights(targets, trials.trials.importance), np.where(targets, -1, 1)
+    fused, alone = (shares @ np.logaddexp(0, signs * trials.log_ratios(fusions[name])) for name in (FUSED, NETWORK))
+    if fused < (1 - MIN_FUSION_GAIN) * alone:
+        return dict(fusions)
+    parts = restrict_fusion(fusions[FUSED], others), fusions[NETWORK]
+    return {**fusions, FUSED: combine_fusions(parts, np.array([MIN_SCALE, 1]), 0)}
 
 
 def _locate(source: str) -> tuple[str, Path]:
