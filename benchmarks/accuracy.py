@@ -4,7 +4,7 @@
 
 The peers' embeddings are kept in WORK under the hash of their samples, so a second run costs only idiophone's time.
 Delete them if a peer's front end changes. `--fused` is a model that `idiophone calibrate --network` made with the same
-network, and the two share their embeddings.
+network.
 """
 
 import argparse
@@ -98,8 +98,8 @@ def pretrained(path: Path, work: Path) -> tuple[Callable[[Audio], np.ndarray], C
     model = idiophone.load_model()
     recipe, networks = with_pretrained(model.recipe, path, None)
     choice, model = recipe.systems[NETWORK], replace(model, recipe=recipe)
-    system = remembered(choice.train([], networks), work)
-    network = system.encoder.network
+    encoder = choice.train([], networks).encoder
+    network = encoder.network
     width = network.session.get_outputs()[0].shape[-1]
 
     def embed(audio: Audio) -> np.ndarray:
@@ -107,7 +107,7 @@ def pretrained(path: Path, work: Path) -> tuple[Callable[[Audio], np.ndarray], C
             analysis = model.analyse(audio)
         except idiophone.InputError:
             return np.zeros(width, np.float32)
-        return system.represent(View(analysis, analysis.quality.band))["sums"]
+        return encoder.own_embedding(View(analysis, analysis.quality.band))
 
     return embed, Cache(folder_of(network, work) / "recordings")
 

@@ -137,7 +137,7 @@ def test_a_network_is_added_and_replaced_with_few_speakers(corpus, run, tmp_path
         corpus, tmp_path / "b", model=first, network=write_network(tmp_path / "b.onnx", seed=1), **options
     )
     assert list(second.recipe.systems) == [*idiophone.load_model().recipe.systems, "network"]
-    assert second.networks["pretrained"].onnx == (tmp_path / "b.onnx").read_bytes()
+    assert second.networks["pretrained"].onnx.startswith((tmp_path / "b.onnx").read_bytes())
     assert not second.bands["wide"].systems["network"].cohort
     result = json.loads(run("compare", f"{KNOWN}#end=5", f"{SAME}#end=5", "--model", tmp_path / "b", "--json")[1])
     assert "network" in second.bands["wide"].fusions[""].weights

@@ -17,7 +17,7 @@ from idiophone.backend.normalisation import all_pairs
 from idiophone.core.arrays import Arrays, Cache, digest, file_stamp, flatten, grouped
 from idiophone.core.checks import checked
 from idiophone.core.errors import InputError
-from idiophone.core.files import PathLike, check_output_files, check_output_folder
+from idiophone.core.files import PathLike, check_output_files, check_output_folder, user_cache
 from idiophone.core.records import Recording
 from idiophone.core.terminal import track
 from idiophone.core.workers import thread_map
@@ -114,8 +114,7 @@ class _Archive:
         self._cache: Cache | None = None
         self.warnings: list[str] = []
         if cache is True:
-            caches = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or "~/.cache"
-            self._cache = Cache(Path(os.path.expanduser(caches), "idiophone", "search"))  # noqa: PTH111 - cannot raise
+            self._cache = Cache(user_cache("search"))
         elif cache is not False:
             check_output_folder(cache)
             self._cache = Cache(Path(cache))

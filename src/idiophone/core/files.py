@@ -33,6 +33,12 @@ _INDEX_START = re.compile(r'\{\s*"format_version"')
 Paths = Iterable[PathLike | None]
 
 
+def user_cache(name: str) -> Path:
+    """Return the path of one of idiophone's folders among the user's caches."""
+    caches = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or "~/.cache"
+    return Path(os.path.expanduser(caches), "idiophone", name)  # noqa: PTH111 - cannot raise
+
+
 def when_not_busy(change: Callable[[], object]) -> None:
     """Rename or delete a file, waiting for its readers on a system where they stand in the way."""
     deadline = time.monotonic() + BUSY_SECONDS

@@ -117,14 +117,14 @@ def log_energy(samples: np.ndarray, bank: Filterbank, *, raw: bool = True) -> np
     return np.log(np.maximum(energy, 1))
 
 
-def kaldi_bank(n_channels: int, window: Window = "povey") -> Filterbank:
+def kaldi_bank(n_channels: int, window: Window = "povey", rate: int = SAMPLE_RATE) -> Filterbank:
     """Return Kaldi's default settings, less its dither."""
-    return Filterbank(n_channels, low_hz=20.0, power=True, taper=window, kaldi=True)
+    return Filterbank(n_channels, low_hz=20.0, high_hz=rate / 2, power=True, rate=rate, taper=window, kaldi=True)
 
 
-def kaldi_fbank(samples: np.ndarray, n_channels: int, window: Window) -> np.ndarray:
+def kaldi_fbank(samples: np.ndarray, n_channels: int, window: Window, rate: int = SAMPLE_RATE) -> np.ndarray:
     """Compute the (n_frames, n_channels) log energies that pretrained networks expect, on the samples' own scale."""
-    energies = mel_energies(samples, kaldi_bank(n_channels, window), scale=1.0)
+    energies = mel_energies(samples, kaldi_bank(n_channels, window, rate), scale=1.0)
     return np.log(np.maximum(energies, np.finfo(np.float32).eps))
 
 

@@ -97,8 +97,10 @@ class Model(PicklesFields):
 
     def _frame_level_system(self, band: Band) -> Any:
         """Find the system whose `token_vectors` tell talkers apart, if any. A pooled one is whitened best for that."""
-        systems = {self.recipe.systems[name].kind: own.system for name, own in self.bands[band].systems.items()}
-        return systems.get("embedding", systems.get("phone-embedding"))
+        systems: Any = {self.recipe.systems[name].kind: own.system for name, own in self.bands[band].systems.items()}
+        # A pretrained network comes last, since each of its frames also hears the talkers around it.
+        kinds = [kind for kind in ("embedding", "phone-embedding", "network") if kind in systems]
+        return next((systems[kind] for kind in kinds if systems[kind].encoder.has_frames), None)
 
     def diarizer(self, band: Band) -> Diarizer:
         if (system := self._frame_level_system(band)) is None:

@@ -8,13 +8,14 @@ from idiophone.features.fbank import Band
 from idiophone.model.model import Model
 from idiophone.model.voiceprint import Voiceprint
 
-VECTOR_KINDS = ("embedding", "network")  # the kinds of system whose speaker model is one short "vector", by preference
+VECTOR_KINDS = ("network", "embedding")  # the kinds of system whose speaker model is one short "vector", by preference
 
 
 def vector_system(model: Model) -> str | None:
     """Name the system that gives the vectors, if the model has one."""
-    systems = model.recipe.systems
-    return next((name for kind in VECTOR_KINDS for name in systems if systems[name].kind == kind), None)
+    # The stores of format 1 were indexed by the built-in network, even beside a pretrained one.
+    systems, kinds = model.recipe.systems, VECTOR_KINDS[:: -1 if model.format_version == 1 else 1]
+    return next((name for kind in kinds for name in systems if systems[name].kind == kind), None)
 
 
 def band_vector(model: Model, voiceprint: Voiceprint, band: Band) -> np.ndarray | None:

@@ -208,7 +208,7 @@ class ValidationSettings(Settings, frozen=True, omit_defaults=True):
     frozen: bool
     known_seconds: float | None = None
     questioned_seconds: float | None = None
-    toolkit: Literal["wespeaker", "3d-speaker"] | None = None
+    toolkit: Literal["wespeaker", "wespeaker-8k", "3d-speaker"] | None = None
     as_recorded: bool = False
 
 

@@ -30,6 +30,7 @@ from idiophone.training.backend import (
 )
 from idiophone.training.excerpts import babble_voices, case_excerpts
 from idiophone.training.plan import MIN_PAIRED, MIN_SHARE, NETWORK, Plan, Surveyed
+from idiophone.training.pretrained import led_by_network
 from idiophone.training.reference import with_reference
 
 RICH_SESSIONS = 240  # only the first give several stretches and varied pieces, which bounds time and memory
@@ -123,10 +124,11 @@ class BandFitter:
         plan, start = self.plan, self.model.bands[self.band]
         systems = self._kept | ({self._new: self._network(left_out)} if self._new else {})
         final = self._fitting_trials(self.case_trials if plan.has_case else self.all_trials, left_out)
-        names, fusions, new = [FUSED, *(systems if each_alone else ())], start.fusions, self._new
+        names = [FUSED, *(name for name in systems if each_alone or name == NETWORK)]
+        fusions, new = start.fusions, self._new
         if plan.refits_fusion:
             varied = self._fitting_trials(self.all_trials, left_out) if plan.has_case else final
-            fusions, new = refit_fusions(varied, names, fusions), None
+            fusions, new = led_by_network(refit_fusions(varied, names, fusions), varied), None
         if plan.has_case or not plan.refits_fusion:
             fusions = rescale_fusions(final, names, fusions, new)
         # Bounds change a validation's figures, and the pages that were made with format 1 must still repeat.
