@@ -1,14 +1,13 @@
 """Do ratios stay honest among people unlike the model's, who also share a set-up or their words?
 
-    python benchmarks/strangers.py AN4 SPEECHOCEAN [--model DIR]
+    python benchmarks/strangers.py AN4 [--model DIR]
 
-The built-in model is fitted on both sets, so give a model that was built without them.
-AN4 and SPEECHOCEAN are clones of cmusphinx/an4 and jimbozhang/speechocean762. Each speaker there has one session, so
+The built-in model is calibrated on AN4, so give a model that was built without it.
+AN4 is a clone of cmusphinx/an4. Each speaker there has one session, so
 the same-speaker trials are easy, and what counts is the different-speaker ones.
 """
 
 import argparse
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,8 +24,7 @@ from idiophone.model.scorer import Scorer
 from idiophone.model.voiceprint import Voiceprint
 
 PASS_PHRASE = "<s> P I T T S B U R G H </s>"
-ADULT_AGE, CHILD_AGE = 18, 11
-CHANNELS = {"": (False, False), ", by GSM": (True, True), ", clean against GSM": (False, True)}  # which sides are calls
+CHANNELS = {"": (False, False), ", by GSM": (True, True)}  # which sides are calls
 Group = list[list[list[Path]]]  # for each speaker, the files of each side
 
 
@@ -41,19 +39,6 @@ def an4_groups(root: Path) -> Iterator[tuple[str, Group]]:
     names = [line.partition("(")[2].strip(") ") for line in lines if line.startswith(PASS_PHRASE)]
     files = {name.split("-")[1]: next(root.glob(f"wav/*/*/{name}.*")) for name in names}
     yield "AN4 men, one pass-phrase of 3 s", [[[file]] for speaker, file in files.items() if speaker[0] == "m"]
-
-
-def speechocean_groups(root: Path) -> Iterator[tuple[str, Group]]:
-    sexes, ages = (
-        dict(line.split() for part in ("train", "test") for line in (root / part / name).read_text().splitlines())
-        for name in ("spk2gender", "spk2age")
-    )
-    folders = defaultdict(list)
-    for speaker, sex in sexes.items():
-        if not CHILD_AGE <= (age := int(ages[speaker])) < ADULT_AGE:
-            people = {"m": ("men", "boys"), "f": ("women", "girls")}[sex][age < CHILD_AGE]
-            folders[people].append(root / "WAVE" / f"SPEAKER{speaker}")
-    return ((f"speechocean762 {people}", halves(folders[people][:30])) for people in ("men", "women", "girls"))
 
 
 def print_row(model: Model, name: str, group: Group, channel: str) -> None:
@@ -75,19 +60,16 @@ def print_row(model: Model, name: str, group: Group, channel: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name in ("an4", "speechocean", "--model"):
+    for name in ("an4", "--model"):
         parser.add_argument(name, type=Path)
     options = parser.parse_args()
     model, an4 = idiophone.load_model(options.model), list(an4_groups(options.an4))
     print(
         "| Speakers | Number | Strangers who reach 10 | and 100 | Same speaker reaches 10 | Cllr |\n" + "|---" * 6 + "|"
     )
-    for name, group in [*an4, *speechocean_groups(options.speechocean)]:
-        print_row(model, name, group, "")
-    for name, group in an4:
-        print_row(model, name, group, ", by GSM")
-    for name, group in an4[:2]:
-        print_row(model, name, group, ", clean against GSM")
+    for channel in CHANNELS:
+        for name, group in an4:
+            print_row(model, name, group, channel)
 
 
 if __name__ == "__main__":

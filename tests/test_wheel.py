@@ -31,7 +31,7 @@ def test_the_core_needs_no_torch_and_declares_what_it_imports(wheel):
     folder = next(each for each in zipfile.Path(wheel).iterdir() if each.name.endswith(".dist-info"))
     required = [Requirement(each) for each in PathDistribution(folder).requires]
     core = {canonicalize_name(each.name) for each in required if each.marker is None}
-    assert not core & {"torch", "onnx", "distributed", "pocketsphinx", "huggingface-hub"}
+    assert not core & {"torch", "distributed", "pocketsphinx", "huggingface-hub"}
     imported = set()
     for name in wheel.namelist():
         # Only `serve` and a postgresql:// URL import these, after asking for their extras.

@@ -139,7 +139,7 @@ def test_an_unknown_system_is_refused_with_the_choices(manifest):
 def test_real_speech_is_told_apart_with_honest_ratios(shared):
     result = idiophone.score(shared / "speech/evaluation.tsv", shared / "speech/trials-short.txt")
     measures = idiophone.measure(result.scores, result.trials.targets)
-    assert measures.eer <= 0.072
+    assert measures.eer <= 0.066
     assert measures.cllr < measures.min_cllr + 0.08
 
 

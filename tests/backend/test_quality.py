@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from scipy.ndimage import uniform_filter1d
 from synthetic import EXAMPLES
 
 import idiophone
@@ -20,8 +19,8 @@ def voiceprint(clip, treat=lambda samples: samples):
     return model.voiceprint(model.analyse(Audio(treat(read_audio(EXAMPLES / clip).samples), clip)))
 
 
-def gated(samples):
-    return samples * (uniform_filter1d(samples**2, 320) > 0.09 * samples.var())
+def rectified(samples):
+    return np.maximum(samples, 0)
 
 
 def measured(known, questioned):
@@ -47,9 +46,9 @@ def test_the_wording_of_any_enrolled_recording_counts():
     assert merged > alone + 0.2
 
 
-def test_a_gate_is_shared_processing_only_if_both_sides_have_it():
-    known = voiceprint("john-1.opus", gated)
-    both, one = (measured(known, other) for other in (voiceprint("cori-2.opus", gated), voiceprint("cori-2.opus")))
+def test_a_distortion_is_shared_processing_only_if_both_sides_have_it():
+    known = voiceprint("john-1.opus", rectified)
+    both, one = (measured(known, other) for other in (voiceprint("cori-2.opus", rectified), voiceprint("cori-2.opus")))
     assert both["processing"] > one["processing"] + 0.7
 
 

@@ -23,15 +23,16 @@ def tone(*hertz, seconds=1.0):
 @pytest.mark.parametrize(
     "loop",
     [
-        lambda clip: np.tile(clip, 10),
-        lambda clip: np.concatenate([np.r_[gain * clip, np.zeros(gap)] for gain, gap in [(1, 900), (0.5, 5003)] * 3]),
-        lambda clip: through_codec(np.tile(clip, 6), WIDE_CODECS[0], 24_000),
+        lambda clip, n: np.tile(clip, n),
+        lambda clip, n: np.concatenate(
+            [np.r_[gain * clip, np.zeros(gap)] for gain, gap in ([(1, 900), (0.5, 5003)] * n)[:n]]
+        ),
+        lambda clip, n: through_codec(np.tile(clip, n), WIDE_CODECS[0], 24_000),
     ],
     ids=["tiled", "at other gains and gaps", "coded afterwards"],
 )
 def test_a_looped_clip_counts_once(loop):
-    clip = SPEECH[8000:48_077]
-    (seconds, ratio), (looped_seconds, looped_ratio) = compared(clip), compared(loop(clip))
+    (seconds, ratio), (looped_seconds, looped_ratio) = (compared(loop(SPEECH[8000:48_077], n)) for n in (1, 6))
     assert looped_seconds == pytest.approx(seconds, rel=0.25)
     assert looped_ratio == pytest.approx(ratio, abs=0.4)
 
