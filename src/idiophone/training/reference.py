@@ -28,7 +28,7 @@ from idiophone.training.plan import Durations, Surveyed
 
 MAX_SPEAKERS = 40
 N_STRANGERS = 3  # against whom each speaker's known-like excerpt is tried
-UNCUT_SECONDS = 60.0  # the most speech that is taken of a side with no duration of its own
+UNCUT_SECONDS = 20.0  # of speech, from a side with no duration of its own. A pretrained network hears it all again
 
 
 @dataclass(frozen=True, eq=False)
