@@ -126,12 +126,17 @@ class NormalisedSystem(PicklesFields):
         return [{**enrolment, "moments": own} for enrolment, own in zip(enrolments, moments, strict=True)]
 
     def cohort_moments(self, representations: Sequence[Arrays], probes: Sequence[Arrays] | None = None) -> np.ndarray:
-        """Compute the cohort's moments on each questioned recording. Kept as its "moments", they are not made again."""
+        """Compute the cohort's moments on each questioned recording, unless `with_moments` has."""
         if self.kind not in BY_COHORT_MODELS:
             return np.zeros((len(representations), 0))
         if all("moments" in representation for representation in representations):
             return stacked(representations, "moments")
         return self._moments(self.system.probes(representations) if probes is None else probes)
+
+    def with_moments(self, representations: Sequence[Arrays]) -> list[Arrays]:
+        """Keep the cohort's moments in each representation, for one that is scored more than once."""
+        moments = self.cohort_moments(representations)
+        return [{**own, "moments": found} for own, found in zip(representations, moments, strict=True)]
 
     def against(self, enrolments: Sequence[Arrays]) -> PairScorer:
         """Make a scorer that takes the questioned recordings' representations, and gives normalised scores."""

@@ -88,7 +88,7 @@ class _SegmentSource:
         represent = normalised.system.represent_questioned if self.as_tests else normalised.system.represent
         made = [represent(SegmentView(segment, self.band, self.with_samples)) for segment in self.segments]
         if self.as_tests:
-            made = [own | {"moments": m} for own, m in zip(made, normalised.cohort_moments(made), strict=True)]
+            made = normalised.with_moments(made)
         for segment, own in zip(self.segments, made, strict=True):
             yield Voiceprint(segment.recording.id, segment.quality, SideInfo(), {self.band: {name: own}}), Label(), ()
 

@@ -114,7 +114,7 @@ class Model(PicklesFields):
         systems = {band: {name: normalised.system for name, normalised in own.systems.items()}}
         voiceprints = [make_voiceprint(view, systems, own.measures.side_info(view), self.digest) for view in views]
         for name, normalised in own.systems.items():
-            statistics = [voiceprint.statistics[band][name] for voiceprint in voiceprints]
+            statistics = normalised.with_moments([voiceprint.statistics[band][name] for voiceprint in voiceprints])
             scores[name] = normalised.against(normalised.enrolments(statistics))(statistics, pairs)
         conditions = own.measures.against(voiceprints)(voiceprints, pairs)
         return own.fusions[FUSED].unbounded(scores, conditions).reshape(len(views), -1)
