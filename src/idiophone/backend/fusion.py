@@ -176,14 +176,10 @@ def fit_fusion(
     ]
     start, centres = np.zeros((len(tables) + 1, n_terms := design.shape[1])), np.zeros((len(tables), n_terms))
     if earlier is not None:
-        effects = dict(zip(earlier.weights, earlier.coefficients[:-1, 1:], strict=True))
-        usual = earlier.coefficients[:-1, 1:].mean(axis=0)
-        start[:, 1:] = [*(effects.get(name, usual) for name in scores), earlier.coefficients[-1, 1:]]
-        # An earlier centre is of weighted scores, and these start with weights of 1.
-        known = {
-            name: own / earlier.weights[name].mean() for name, own in zip(earlier.weights, earlier.centres, strict=True)
-        }
-        centres[:] = [known.get(name, centres[0]) / spread for name, spread in zip(scores, spreads, strict=True)]
+        # Centres are in deviations of the scores, so a system that is new can take the others' mean of those too.
+        known = dict(zip(earlier.weights, np.stack([earlier.coefficients[:-1], earlier.centres], axis=1), strict=True))
+        gains, centres = np.stack([known.get(name, np.mean([*known.values()], axis=0)) for name in scores], axis=1)
+        start[:, 1:] = np.vstack([gains, earlier.coefficients[-1]])[:, 1:]
     outside = np.full(start.shape, EFFECT_DEVIATION)
     outside[:, 0] = LEVEL_DEVIATION
     priors, deviations = [start.ravel()], [outside.ravel()]
@@ -195,9 +191,12 @@ def fit_fusion(
     best = minimise_cllr(model, targets, shares, np.concatenate(priors), ridges)
     coefficients, *insides = np.split(best, np.cumsum([len(part) for part in priors[:-1]]))
     coefficients = coefficients.reshape(start.shape)
-    coefficients[:-1, 0] -= np.log(spreads)
-    weights = dict(zip(scores, map(np.exp, insides[::2]), strict=True))
-    return Fusion(weights, coefficients, np.array(insides[1::2]) * np.array(spreads)[:, None], condition_range)
+    # The gains take over the weights' means, so that each total, like its centre, is in the non-targets' deviations.
+    weights = [np.exp(own) for own in insides[::2]]
+    means = np.array([own.mean() for own in weights])
+    coefficients[:-1, 0] += np.log(means)
+    scaled = {name: own / own.mean() / spread for name, own, spread in zip(scores, weights, spreads, strict=True)}
+    return Fusion(scaled, coefficients, np.array(insides[1::2]) / means[:, None], condition_range)
 
 
 def fit_scales(
