@@ -106,9 +106,10 @@ def test_rounding_in_the_scores_does_not_move_the_llrs(separation):
     np.testing.assert_allclose(*llrs, rtol=1e-4, atol=1e-4)
 
 
-def test_a_new_system_on_another_scale_takes_over_the_earlier_allowance():
+def test_a_new_system_on_another_scale_takes_over_most_of_the_earlier_allowance():
     earlier = fit_fusion(*shared_words(0, np.linspace(0, 1, 8000)), np.ones(8000), 2000)
     lists = [shared_words(seed, np.full(4000, wording)) for seed, wording in ((1, 0.0), (2, 0.9))]
     (training, *rest), (scores, found, targets) = (({"new": own["only"] / 50}, *others) for own, *others in lists)
-    measures = measure(fit_fusion(training, *rest, np.ones(4000), 200, earlier).unbounded(scores, found), targets)
-    assert measures.cllr - measures.min_cllr < 0.05
+    fusions = (fit_fusion(training, *rest, np.ones(4000), 200, prior) for prior in (earlier, None))
+    kept, lost = (measure(fusion.unbounded(scores, found), targets) for fusion in fusions)
+    assert kept.cllr - kept.min_cllr < (lost.cllr - lost.min_cllr) / 4

@@ -179,6 +179,9 @@ def fit_fusion(
         # Centres are in deviations of the scores, so a system that is new can take the others' mean of those too.
         known = dict(zip(earlier.weights, np.stack([earlier.coefficients[:-1], earlier.centres], axis=1), strict=True))
         gains, centres = np.stack([known.get(name, np.mean([*known.values()], axis=0)) for name in scores], axis=1)
+        for row, (name, spread) in enumerate(zip(scores, spreads, strict=True)):
+            if name in known:  # its scores keep their scale, though these trials may spread less
+                centres[row] /= earlier.weights[name].mean() * spread
         start[:, 1:] = np.vstack([gains, earlier.coefficients[-1]])[:, 1:]
     outside = np.full(start.shape, EFFECT_DEVIATION)
     outside[:, 0] = LEVEL_DEVIATION
