@@ -264,7 +264,9 @@ def large(published, tmp_path_factory):
 def test_one_command_fetches_a_network_and_a_population_once(large, server, capsys):
     source = large.recipe.systems["network"].settings.source
     assert source.endswith(":voxceleb_CAM++_LM.onnx")
-    assert f"{public.POPULATION}. The trials use 24 sessions of 12 speakers" in large.provenance.corpus
+    calibration = large.provenance.calibration
+    assert (calibration.population, calibration.n_speakers) == (public.POPULATION, 12)
+    assert "24 sessions" in calibration.method[0]
     assert settings_of("campplus").source == source
     with public.public_population() as rows:
         assert {row.sex for row in rows} == {"f", "m"}

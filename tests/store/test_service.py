@@ -69,10 +69,19 @@ def streamed(server, name, samples, last="end"):
     return messages
 
 
+class Near(float):
+    """Equal within a tolerance, since rounding both sides would part two that straddle a step."""
+
+    __hash__ = None
+
+    def __eq__(self, other):
+        return abs(self - other) <= 1e-3
+
+
 def unnamed(result):
     return json.loads(
         re.sub(r'"name": "[^"]*", "quality"', '"quality"', json.dumps(result)),
-        parse_float=lambda text: round(float(text), 3),
+        parse_float=Near,
     )
 
 

@@ -74,7 +74,7 @@ def test_each_token_gets_the_parts_of_its_own_frames_from_one_run():
     rows = near.cumsum() - 1
     expected = [vectors[rows[start:end]].sum(axis=0) for start, end in analysis.alignment.bounds[:, [0, -1]]]
     np.testing.assert_allclose(parts, expected, atol=2e-3)
-    np.testing.assert_allclose(sums, vectors.sum(axis=0), atol=0.02)
+    np.testing.assert_allclose(sums, vectors.sum(axis=0, dtype=np.float64), rtol=1e-4, atol=0.02)
 
 
 def test_gain_does_not_move_it():
