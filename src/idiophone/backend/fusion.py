@@ -178,7 +178,8 @@ def fit_fusion(
     if earlier is not None:
         # Centres are in deviations of the scores, so a system that is new can take the others' mean of those too.
         known = dict(zip(earlier.weights, np.stack([earlier.coefficients[:-1], earlier.centres], axis=1), strict=True))
-        gains, centres = np.stack([known.get(name, np.mean([*known.values()], axis=0)) for name in scores], axis=1)
+        usual: np.ndarray = np.mean([*known.values()], axis=0)
+        gains, centres = np.stack([known.get(name, usual) for name in scores], axis=1)
         for row, (name, spread) in enumerate(zip(scores, spreads, strict=True)):
             if name in known:  # its scores keep their scale, though these trials may spread less
                 centres[row] /= earlier.weights[name].mean() * spread
